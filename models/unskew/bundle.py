@@ -1,0 +1,118 @@
+"""Reading a bundle: the immutable folder in which training and serving meet."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import ValidationError
+from safetensors.numpy import load_file, save_file
+
+from unskew.arrays import Array
+from unskew.encoders import Encoder
+from unskew.errors import MissingPartError, UnskewError, describe_invalid
+from unskew.files import sha256_of
+from unskew.head import Head
+from unskew.manifest import FORMAT_VERSION, HeadInfo, Manifest, content_id
+from unskew.parallel import ordered_map
+from unskew.sessions import cpu_count
+from unskew.task import Task
+
+MANIFEST_FILE = "manifest.json"
+HEADS_FILE = "heads.safetensors"
+PROBE_FILE = "probe.safetensors"
+_HEAD_ARRAYS = ("bank", "sizes", "offsets", "image_matrix", "text_matrix")
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+    heads: Mapping[str, Head]
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a bundle, after checking every file against its hash."""
+        # Resolved once, so that a link switched to a newer bundle cannot mix two bundles' parts.
+        folder = Path(path).resolve()
+        manifest = _read_manifest(folder)
+        _check_hashes(folder, manifest.hashes)
+        arrays = load_file(folder / HEADS_FILE)
+        heads = {
+            name: Head(
+                **dict(info), **{key: arrays[f"{name}/{key}"] for key in _HEAD_ARRAYS if f"{name}/{key}" in arrays}
+            )
+            for name, info in manifest.heads.items()
+        }
+        return cls(folder, manifest, heads)
+
+    @property
+    def id(self) -> str:
+        return self.manifest.id
+
+    @property
+    def task(self) -> Task:
+        return self.manifest.task
+
+    @property
+    def encoder(self) -> Encoder:
+        return Encoder(self.folder, self.manifest.encoder)
+
+    def head(self, name: str) -> Head:
+        if name not in self.heads:
+            raise MissingPartError(f"the bundle has no {name!r} head; it has {', '.join(self.heads)}")
+        return self.heads[name]
+
+    def attribute_head(self, kind: str | None = None) -> Head | None:
+        """The head that infers this kind of attribute, or the default kind if the bundle has one."""
+        if kind is None:
+            return self.heads.get("attribute")
+        return self.head(f"attribute.{self.task.kind(kind)}")
+
+    def probe(self) -> dict[str, Array]:
+        """`pixels` of one image, and under each image graph's name the embedding that it gave for them."""
+        return load_file(self.folder / PROBE_FILE)
+
+
+def save_heads(folder: Path, heads: Mapping[str, Head]) -> dict[str, HeadInfo]:
+    """Write the heads' arrays and return the rest, for the manifest."""
+    arrays = {
+        f"{name}/{key}": np.ascontiguousarray(array)
+        for name, head in heads.items()
+        for key in _HEAD_ARRAYS
+        if (array := getattr(head, key)) is not None
+    }
+    save_file(arrays, folder / HEADS_FILE)
+    return {name: HeadInfo.model_validate(head, from_attributes=True) for name, head in heads.items()}
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    file = folder / MANIFEST_FILE
+    if not file.is_file():
+        cause = f"it has no {MANIFEST_FILE}" if folder.exists() else "there is no such folder"
+        raise UnskewError(f"{folder}: not a bundle: {cause}; make one with `unskew fit`")
+    try:
+        document = json.loads(file.read_bytes())
+        if (version := document["format_version"]) > FORMAT_VERSION:
+            raise UnskewError(f"{file}: format version {version} is newer than this release reads; upgrade unskew")
+        manifest = Manifest.model_validate(document)
+    except ValidationError as error:
+        raise UnskewError(f"{file}: damaged: {describe_invalid(error)}") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise UnskewError(f"{file}: damaged: not a bundle's manifest ({error})") from error
+    if manifest.id != content_id(document):
+        raise UnskewError(f"{file}: changed since the bundle was written; copy or fit the bundle again")
+    return manifest
+
+
+def _check_hashes(folder: Path, hashes: dict[str, str]) -> None:
+    def check(name: str) -> None:
+        file = folder / name
+        if not file.is_file() or sha256_of(file) != hashes[name]:
+            cause = "its hash differs from the manifest's" if file.exists() else "missing"
+            raise UnskewError(f"{file}: {cause}; copy or fit the bundle again")
+
+    list(ordered_map(check, hashes, cpu_count()))

@@ -1,0 +1,134 @@
+"""DATA: a folder of class folders, a table, or a benchmark in its own layout."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from unskew.console import notice
+from unskew.errors import UnskewError, listed
+from unskew.examples import Example, images_under
+from unskew.layouts import read_benchmark
+from unskew.names import fold
+from unskew.tables import read_table
+from unskew.task import Task
+
+_SPLIT_SYNONYMS = {"validation": "val", "valid": "val", "training": "train"}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    source: Path
+    examples: list[Example]
+
+    @property
+    def paths(self) -> list[Path]:
+        return [example.path for example in self.examples]
+
+    @property
+    def labels(self) -> list[str]:
+        return [example.label or "" for example in self.examples]
+
+    @property
+    def attributes(self) -> list[str | None] | None:
+        """None if the data gives no attribute at all."""
+        values = [example.attribute for example in self.examples]
+        return values if any(values) else None
+
+
+def load_dataset(
+    source: Path,
+    task: Task | None,
+    *,
+    split: str | None = None,
+    usual_split: str | None = None,
+    group_by: str | None = None,
+    labelled: bool = True,
+) -> Dataset:
+    """Read DATA, with labels and attribute values spelled as in `task`.
+
+    `split` must be in the data. Without it, `usual_split` is taken if the data has it, else all rows.
+    `group_by` names the column to take attributes from, in place of `attribute`.
+    """
+    if not source.exists():
+        raise UnskewError(f"{source}: no such file or folder")
+    examples = read_benchmark(source)
+    if examples is None:
+        examples = _read_folder(source, labelled) if source.is_dir() else _read_rows(source, task, group_by, labelled)
+    examples = _in_split(examples, source, split, usual_split)
+    if not examples:
+        raise UnskewError(f"{source}: it holds no images")
+    values = [value for kind in task.attributes.values() for value in kind] if task else []
+    spelling = _spellings([*values, *(example.attribute for example in examples)])
+    examples = [replace(each, attribute=each.attribute and spelling[fold(each.attribute)]) for each in examples]
+    return Dataset(source, _with_class_ids(examples, source, task) if labelled else examples)
+
+
+def _read_folder(folder: Path, labelled: bool) -> list[Example]:
+    images = images_under(folder)
+    loose = [image for image in images if image.parent == folder]
+    if labelled and loose:
+        raise UnskewError(f"{loose[0]}: not in a class's subfolder; lay the images out as {folder}/CLASS/IMAGE")
+    return [Example(image, image.relative_to(folder).parts[0] if labelled else None, str(image)) for image in images]
+
+
+def _read_rows(source: Path, task: Task | None, group_by: str | None, labelled: bool) -> list[Example]:
+    required = ["path", "label"] if labelled else ["path"]
+
+    def located(cell: str) -> Path:
+        path = source.parent / Path(cell).expanduser()
+        return path if "\\" not in cell or path.exists() else source.parent / cell.replace("\\", "/")
+
+    examples = []
+    with source.open("rb") as file:
+        table = read_table(file, str(source), required)
+        # The `attribute` column stands for the task's first kind, so it says nothing about another.
+        is_first_kind = group_by is None or (task is not None and fold(group_by) == fold(task.kind() or ""))
+        attribute = "attribute" if is_first_kind and not table.has(group_by or "attribute") else group_by or "attribute"
+        for row in table.rows:
+            if empty := [column for column in required if not row.text(column)]:
+                raise UnskewError(f"{row.place}: the {empty[0]} is empty")
+            examples.append(
+                Example(
+                    located(row.text("path")),
+                    row.text("label") if labelled else None,
+                    row.place,
+                    row.text(attribute) or None,
+                    row.text("split") or None,
+                    located(row.text("mask")) if row.text("mask") else None,
+                    row.text("prediction") or None,
+                )
+            )
+    return examples
+
+
+def _in_split(examples: list[Example], source: Path, split: str | None, usual: str | None) -> list[Example]:
+    def key(name: str | None) -> str:
+        return _SPLIT_SYNONYMS.get(fold(name or ""), fold(name or ""))
+
+    present = sorted({key(example.split) for example in examples} - {""})
+    if split is not None and key(split) not in present:
+        raise UnskewError(f"{source}: no split {split!r}; it has {listed(present) or 'no splits'}")
+    chosen = split or (usual if usual in present else None)
+    if split is None and len(present) > 1:
+        notice(f"{source}: using {f'the {chosen} split' if chosen else 'all splits'} of {listed(present)}.")
+    return examples if chosen is None else [example for example in examples if key(example.split) == key(chosen)]
+
+
+def _spellings(names: Iterable[str | None]) -> dict[str, str]:
+    """Map each folded name to the first way in which it was written."""
+    return {fold(name): name for name in reversed([name for name in names if name])}
+
+
+def _with_class_ids(examples: list[Example], source: Path, task: Task | None) -> list[Example]:
+    labels = [example.label for example in examples]
+    ids = task.label_lookup() if task else _spellings([*labels, *(example.prediction for example in examples)])
+    if unknown := [example for example in examples if fold(example.label or "") not in ids]:
+        names = dict.fromkeys(example.label or "" for example in unknown)
+        raise UnskewError(
+            f"{source}: unknown label(s) {listed(names, 20)}, first at {unknown[0].place}; "
+            f"the classes are {listed(dict.fromkeys(ids.values()))}"
+        )
+    return [
+        replace(each, label=ids[fold(each.label or "")], prediction=ids.get(fold(each.prediction or "")))
+        for each in examples
+    ]

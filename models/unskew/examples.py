@@ -1,0 +1,34 @@
+"""One image of a data set, as every reader of DATA gives it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from unskew.console import notice
+from unskew.images import is_image_name
+
+
+@dataclass(frozen=True)
+class Example:
+    """`place` says where it was listed, for messages. `prediction` is another model's answer, for audits."""
+
+    path: Path
+    label: str | None
+    place: str
+    attribute: str | None = None
+    split: str | None = None
+    mask: Path | None = None
+    prediction: str | None = None
+
+
+def images_under(folder: Path) -> list[Path]:
+    """The images anywhere below a folder, in a fixed order. Other files are skipped and counted."""
+    files = sorted(Path(parent, name) for parent, _, names in os.walk(folder, followlinks=True) for name in names)
+    images = [file for file in files if is_image_name(file.name) and not _is_hidden(file.relative_to(folder))]
+    if skipped := len(files) - len(images):
+        notice(f"{folder}: skipped {skipped} file(s) that are hidden or not images.")
+    return images
+
+
+def _is_hidden(relative: Path) -> bool:
+    return any(part.startswith(".") or part == "__MACOSX" for part in relative.parts)

@@ -1,0 +1,86 @@
+"""The one head that every method returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.special import softmax
+
+from unskew.arrays import Array, unit
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """logit_c = (logsumexp_j(scale * <normalise(A x), b_cj>) - log |bank_c|) / temperature + offset_c
+
+    `bank` is (vectors, d): the classes' vectors one after another, `sizes[c]` of them for class c.
+    `image_matrix` is A and `text_matrix` is B, each (d, d) or None for the identity. The bank already has B applied;
+    B is kept for labels that come later. A fine-tuned network's head has `normalise` off.
+    """
+
+    labels: tuple[str, ...]
+    bank: Array
+    sizes: Array
+    offsets: Array
+    scale: float
+    temperature: float = 1.0
+    image_matrix: Array | None = None
+    text_matrix: Array | None = None
+    normalise: bool = True
+
+    @classmethod
+    def from_banks(cls, labels: Sequence[str], banks: Sequence[Array] | Array, scale: float) -> Self:
+        """`banks[c]` is one vector, or a matrix of them, for class c."""
+        matrices = [np.atleast_2d(bank) for bank in banks]
+        sizes = np.array([len(matrix) for matrix in matrices], dtype=np.int64)
+        bank = np.concatenate(matrices).astype(np.float32)
+        return cls(tuple(labels), bank, sizes, np.zeros(len(labels), np.float32), scale)
+
+    def projected(self, image_matrix: Array | None, text_matrix: Array | None) -> Self:
+        """Put a projection on a head of plain text vectors."""
+        a, b = (None if matrix is None else matrix.astype(np.float32) for matrix in (image_matrix, text_matrix))
+        return replace(self, bank=self.bank if b is None else unit(self.bank @ b.T), image_matrix=a, text_matrix=b)
+
+    @cached_property
+    def starts(self) -> Array:
+        return np.cumsum(self.sizes) - self.sizes
+
+    def project(self, embeddings: Array) -> Array:
+        """normalise(A x) for raw embeddings of shape (n, d)."""
+        moved = embeddings if self.image_matrix is None else embeddings @ self.image_matrix.T
+        return unit(moved) if self.normalise else moved
+
+    def logits(self, embeddings: Array) -> Array:
+        """(n, d) raw embeddings -> (n, classes)."""
+        similarities = self.scale * (self.project(embeddings) @ self.bank.T).astype(np.float64)
+        peaks = np.maximum.reduceat(similarities, self.starts, axis=1)
+        sums = np.add.reduceat(np.exp(similarities - np.repeat(peaks, self.sizes, axis=1)), self.starts, axis=1)
+        return (peaks + np.log(sums / self.sizes)) / self.temperature + self.offsets
+
+    def probabilities(self, embeddings: Array) -> Array:
+        return softmax(self.logits(embeddings), axis=1)
+
+    def predict(self, embeddings: Array) -> Array:
+        """The index of each embedding's class."""
+        return self.logits(embeddings).argmax(axis=1)
+
+    def answers(self, embeddings: Array) -> list[str]:
+        return [self.labels[index] for index in self.predict(embeddings)]
+
+    def margin_gradient(self, embedding: Array, target: int) -> Array:
+        """The gradient, by one raw embedding, of the target's logit minus that of its strongest rival."""
+        logits = self.logits(embedding[None])[0]
+        logits[target] = -np.inf
+        projected = self.project(embedding[None])[0]
+        gradient = self._bank_pull(projected, target) - self._bank_pull(projected, int(logits.argmax()))
+        matrix = self.image_matrix
+        if self.normalise:
+            length = np.linalg.norm(embedding if matrix is None else matrix @ embedding)
+            gradient = (gradient - projected * (projected @ gradient)) / length
+        return (gradient if matrix is None else gradient @ matrix).astype(np.float32)
+
+    def _bank_pull(self, projected: Array, index: int) -> Array:
+        vectors = self.bank[self.starts[index] : self.starts[index] + self.sizes[index]]
+        return self.scale / self.temperature * softmax(self.scale * vectors @ projected) @ vectors

@@ -1,0 +1,82 @@
+"""Heatmaps of the very graph and head that answered, and overlays of them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from unskew import sessions
+from unskew.arrays import Array
+from unskew.errors import LabelError, listed
+from unskew.head import Head
+from unskew.images import Picture
+from unskew.names import fold
+from unskew.predictor import Answer, Predictor
+
+# Decode with this as `keep`: an overlay has the original's size until its short side is twice this.
+OVERLAY_SIDE = 2048
+# Dark blue through purple and orange to yellow: brightness rises with heat, so it reads without colour too.
+_COLOURS = np.array([(10, 10, 60), (120, 30, 130), (230, 80, 60), (255, 190, 40), (255, 255, 190)])
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`heatmap` (rows, columns), from 0 to 1, shows what speaks for `target`. It covers `Preprocessing.box`."""
+
+    answer: Answer
+    target: str
+    heatmap: Array
+
+
+class Explainer:
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+        # Just the layers after the tap, so it is small, and stays in fp32 on the CPU for any device.
+        self._session = sessions.cpu_session(predictor.bundle.encoder.graph("heatmap"), threads=1)
+
+    def class_id(self, name: str) -> str:
+        label = self._predictor.bundle.task.label_lookup().get(fold(name))
+        if label is None:
+            raise LabelError(f"unknown class {name!r}; the classes are {listed(self._predictor.labels)}")
+        return label
+
+    def explain(self, pixels: Array, head: Head, target: str | None = None, *, wide: bool = False) -> Explanation:
+        """Map the margin of `target`, by default `head`'s own answer, over its strongest rival."""
+        predictor = self._predictor
+        embeddings, logits, features = predictor.image_encoder.run(
+            [pixels], ["embedding", "logits", "features"], wide=wide
+        )
+        label = self.class_id(target) if target else head.answers(embeddings)[0]
+        direction = head.margin_gradient(embeddings[0], head.labels.index(label))
+        activations, gradients = self._session.run(None, {"features": features, "direction": direction[None]})
+        return Explanation(predictor.answers(embeddings, logits)[0], label, weigh(activations[0], gradients[0]))
+
+
+def weigh(activations: Array, gradients: Array) -> Array:
+    """HiResCAM: the positive part of each position's activations times their gradients, from (channels, rows, columns)."""
+    return rescale(np.maximum((activations * gradients).sum(axis=0), 0))
+
+
+def rescale(heat: Array) -> Array:
+    shifted = heat - heat.min()
+    return shifted / (shifted.max() or 1)
+
+
+def enlarge(heatmap: Array, size: tuple[int, int]) -> Array:
+    """Resize bilinearly to (width, height)."""
+    return np.asarray(Image.fromarray(heatmap.astype(np.float32)).resize(size, Image.Resampling.BILINEAR))
+
+
+def overlay(picture: Picture, box: tuple[int, int, int, int], heatmap: Array) -> Image.Image:
+    """Paint the heatmap over `box`, given in pixels of the upright original."""
+    image = picture.image.copy()
+    left, top, right, bottom = (round(edge * image.width / picture.size[0]) for edge in box)
+    size = max(right - left, 1), max(bottom - top, 1)
+    heat = Image.fromarray(np.round(heatmap * 255).astype(np.uint8)).resize(size, Image.Resampling.BILINEAR)
+    opacity = heat.point(lambda level: 70 + level // 2)
+    stops = np.linspace(0, 255, len(_COLOURS))
+    palette = np.stack([np.interp(np.arange(256), stops, channel) for channel in _COLOURS.T], axis=1)
+    heat.putpalette(palette.astype(np.uint8).tobytes())
+    image.paste(heat.convert("RGB"), (left, top), opacity)
+    image.info = {}
+    return image

@@ -1,0 +1,142 @@
+"""The one image decoder: from file bytes to the upright RGB picture that a viewer shows."""
+
+import io
+import os
+import threading
+import warnings
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pillow_heif
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from unskew.errors import ImageError, TooLargeError, first_line
+
+MAX_IMAGE_BYTES = 64 * 2**20
+MAX_PIXELS = 150_000_000
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff"}
+    | {".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm"}
+)
+# An allow-list: some of Pillow's other readers start outside programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "PPM")
+_LARGE_PIXELS = 16_000_000
+_one_large_image_at_a_time = threading.Lock()
+
+pillow_heif.register_heif_opener()
+# Pillow warns from 89 megapixels, which phones exceed. MAX_PIXELS is the limit that counts.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+ImageSource = str | os.PathLike[str] | bytes | Image.Image
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An upright RGB image, perhaps shrunk, and the (width, height) of the upright original."""
+
+    image: Image.Image
+    size: tuple[int, int]
+
+
+def is_image_name(path: str) -> bool:
+    """Tell images from the strays that folders collect, macOS's `._photo.jpg` among them."""
+    name = path.rpartition("/")[2]
+    return not name.startswith(".") and "." + name.rpartition(".")[2].lower() in IMAGE_SUFFIXES
+
+
+def check_byte_count(count: int) -> None:
+    if count > MAX_IMAGE_BYTES:
+        raise TooLargeError(f"the file is over the limit of {MAX_IMAGE_BYTES // 2**20} MiB; shrink it")
+
+
+def read_image_bytes(path: str | os.PathLike[str]) -> bytes:
+    try:
+        check_byte_count(Path(path).stat().st_size)
+        return Path(path).read_bytes()
+    except (OSError, ValueError) as error:
+        raise ImageError(f"cannot read the file: {getattr(error, 'strerror', None) or error}") from error
+
+
+def decode(source: ImageSource, keep: int | None = None) -> Picture:
+    """Decode fully, so that a broken file fails here and not later, inside a batch.
+
+    With `keep`, a large image is shrunk on the way, but neither side goes below `keep` pixels.
+    """
+    content = source if isinstance(source, bytes | Image.Image) else read_image_bytes(source)
+    try:
+        image = _open(content) if isinstance(content, bytes) else content
+        width, height = image.size
+        if width * height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        if keep and image is not source:
+            image.draft(None, (keep, keep))
+        with _one_large_image_at_a_time if image.width * image.height > _LARGE_PIXELS else nullcontext():
+            return _as_viewed(image, (width, height), keep)
+    except Image.DecompressionBombError as error:
+        raise TooLargeError(f"the image is over the limit of {MAX_PIXELS // 10**6} megapixels; shrink it") from error
+    except UnidentifiedImageError as error:
+        raise ImageError("not a readable image; use JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC") from error
+    except ImageError:
+        raise
+    except Exception as error:  # Decoders report damage with many exception types.
+        raise ImageError(f"the image is damaged: {first_line(error)}") from error
+
+
+def _open(content: bytes) -> Image.Image:
+    if not content:
+        raise ImageError("the image is empty (0 bytes)")
+    check_byte_count(len(content))
+    return Image.open(io.BytesIO(content), formats=_FORMATS)
+
+
+def _as_viewed(image: Image.Image, stored_size: tuple[int, int], keep: int | None) -> Picture:
+    image.load()
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    if image.mode not in ("RGB", "RGBA", "L", "LA"):
+        image = _to_8_bit_colour(image)
+    elif "transparency" in image.info:
+        image = image.convert("RGBA")
+    if keep and (factor := min(image.size) // keep) > 1:
+        image = image.reduce(factor)
+    if image.mode != "RGB":
+        image = _on_white(image)
+    if orientation in range(2, 9):
+        # A bare copy, since re-writing a camera's own EXIF block can fail on its maker notes.
+        image = image.copy()
+        image.info = {}
+        image.getexif()[ExifTags.Base.Orientation] = orientation
+        image = ImageOps.exif_transpose(image)
+    return Picture(image, stored_size[::-1] if orientation in range(5, 9) else stored_size)
+
+
+def _to_8_bit_colour(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I") or image.mode == "F":
+        return _deep_grey_to_8_bit(image)
+    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        try:
+            srgb = ImageCms.createProfile("sRGB")
+            return ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
+        except ImageCms.PyCMSError:
+            pass  # Viewers show an image whose profile is unusable, too.
+    return image.convert("RGBA" if image.has_transparency_data else "RGB")
+
+
+def _deep_grey_to_8_bit(image: Image.Image) -> Image.Image:
+    """Scale by the depth that the file declares, where Pillow's own conversion clips at 255."""
+    samples = np.asarray(image)
+    is_12_bit = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample) == (12,)
+    white = 1 if image.mode == "F" else 4095 if is_12_bit else 65535
+    levels = np.nan_to_num(samples.astype(np.float32), copy=False)
+    levels *= 255 / white
+    grey = levels.round(out=levels).clip(0, 255, out=levels).astype(np.uint8)
+    if "transparency" in image.info:
+        grey[samples == image.info["transparency"]] = 255
+    return Image.fromarray(grey)
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    canvas = Image.new("RGB", image.size, "white")
+    canvas.paste(image, mask=image.getchannel("A") if image.mode.endswith("A") else None)
+    return canvas

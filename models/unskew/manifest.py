@@ -1,0 +1,72 @@
+"""The schema of a bundle's `manifest.json`. docs/bundle.md describes each field."""
+
+import hashlib
+import json
+from typing import Any
+
+from pydantic import BaseModel
+
+from unskew.preprocessing import Preprocessing
+from unskew.task import Task
+from unskew.tokenizing import Tokenizing
+
+FORMAT_VERSION = 1
+
+
+class GraphInfo(BaseModel, frozen=True):
+    """`digest` identifies the graph before a head was baked on. `cosine` is its agreement with the source model."""
+
+    digest: str
+    cosine: float
+
+
+class EncoderInfo(BaseModel, frozen=True):
+    name: str
+    revision: str
+    dimension: int
+    logit_scale: float
+    preprocessing: Preprocessing
+    tokenizing: Tokenizing | None = None
+    graphs: dict[str, GraphInfo] = {}
+
+
+class HeadInfo(BaseModel, frozen=True):
+    labels: tuple[str, ...]
+    scale: float
+    temperature: float
+    normalise: bool
+
+
+class Reference(BaseModel, frozen=True):
+    """The shares of answers and inferred attributes on the images that a bundle was fitted with."""
+
+    classes: dict[str, float]
+    attributes: dict[str, float] = {}
+
+
+class Provenance(BaseModel, frozen=True):
+    """How a bundle's heads came to be."""
+
+    task: Task
+    method: str
+    seed: int
+    settings: dict[str, Any] = {}
+    keywords: dict[str, list[str]] = {}
+    evaluation: dict[str, Any] | None = None
+    reference: Reference | None = None
+
+
+class Manifest(Provenance, frozen=True):
+    format_version: int
+    id: str
+    created: str
+    unskew_version: str
+    encoder: EncoderInfo
+    heads: dict[str, HeadInfo]
+    hashes: dict[str, str]
+
+
+def content_id(manifest: dict[str, Any]) -> str:
+    """Hash all that decides a bundle's answers, so that the same fit has the same id and an edit shows."""
+    content = {key: value for key, value in manifest.items() if key not in ("id", "created", "unskew_version")}
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,89 @@
+"""A bundle loaded on a device: what the library, the service and the batch jobs all answer with."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from dataclasses import dataclass
+from itertools import chain
+from typing import TypeVar
+
+import numpy as np
+from scipy.special import softmax
+
+from unskew.arrays import Array, unit
+from unskew.bundle import Bundle
+from unskew.encoders import ImageEncoder
+from unskew.errors import ImageError, UnskewError
+from unskew.head import Head
+from unskew.images import ImageSource
+from unskew.parallel import chunks, ordered_map
+
+T = TypeVar("T")
+
+# Rounding differs between processors, and int8 magnifies it. A faulty kernel falls far below this.
+_MIN_PROBE_COSINE = 0.99
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The likeliest class, and every class's probability in the task's order."""
+
+    label: str
+    scores: dict[str, float]
+
+
+def prediction_from(labels: Sequence[str], logits: Array) -> Prediction:
+    probabilities = softmax(logits.astype(np.float64))
+    return Prediction(labels[int(logits.argmax())], dict(zip(labels, probabilities.tolist(), strict=True)))
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The main head's prediction, and the raw embedding for the other heads."""
+
+    prediction: Prediction
+    embedding: Array
+
+    def by(self, head: Head) -> Prediction:
+        return prediction_from(head.labels, head.logits(self.embedding[None])[0])
+
+
+class Predictor:
+    def __init__(self, bundle: Bundle, device: str = "auto", cores: int | None = None, gpu: int = 0) -> None:
+        self.bundle = bundle
+        self.labels = bundle.head("main").labels
+        self.image_encoder = ImageEncoder(bundle.encoder, device, cores, gpu)
+        self.preprocessing = self.image_encoder.preprocessing
+        self._check_probe()
+
+    def predict(self, pixels: Sequence[Array], *, wide: bool = False) -> list[Answer]:
+        return self.answers(*self.image_encoder.run(pixels, ["embedding", "logits"], wide=wide))
+
+    def answers(self, embeddings: Array, logits: Array) -> list[Answer]:
+        return [Answer(prediction_from(self.labels, row), x) for x, row in zip(embeddings, logits, strict=True)]
+
+    def predict_each(self, items: Iterable[T], read: Callable[[T], ImageSource]) -> Iterator[Answer | ImageError]:
+        """Answer for every item in order, reading and decoding beside inference. A bad image fails alone."""
+        wide = isinstance(items, Sized) and len(items) == 1
+
+        def load(item: T) -> Array | ImageError:
+            try:
+                return self.preprocessing.load(read(item))
+            except ImageError as error:
+                return error
+
+        def answer_batch(batch: list[T]) -> list[Answer | ImageError]:
+            loaded = [load(item) for item in batch]
+            good = [pixels for pixels in loaded if not isinstance(pixels, ImageError)]
+            answers = iter(self.predict(good, wide=wide) if good else [])
+            return [result if isinstance(result, ImageError) else next(answers) for result in loaded]
+
+        batches = chunks(items, self.image_encoder.batch_size)
+        return chain.from_iterable(ordered_map(answer_batch, batches, self.image_encoder.cores))
+
+    def _check_probe(self) -> None:
+        probe, encoder = self.bundle.probe(), self.image_encoder
+        cosine = float(unit(encoder.embed(probe["pixels"])[0]) @ unit(probe[encoder.name]))
+        if cosine < _MIN_PROBE_COSINE:
+            raise UnskewError(
+                f"{self.bundle.folder}: the {encoder.precision} graph computes wrongly on this machine "
+                f"(cosine {cosine:.3f} to its stored output); fit it again with --precision fp32"
+            )

@@ -1,0 +1,208 @@
+"""The task file: the classes to tell apart and the attributes that must not matter."""
+
+import io
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from unskew.errors import UnskewError, describe_invalid, first_line, listed
+from unskew.files import text_stream
+from unskew.names import fold
+
+TASK_VERSION = 1
+MAX_TASK_BYTES = 2_000_000
+DEFAULT_TEMPLATE = "a photo of a {class}."
+DEFAULT_SCENE = "a photo of a {class} {attribute}."
+DEFAULT_KIND = "attribute"
+_SLOT = re.compile(r"\{([^{}]*)\}")
+
+
+def _is_blank(value: Any) -> bool:
+    return value is None or value in ("", "~", "null")
+
+
+def _as_list(value: Any) -> Any:
+    return [] if _is_blank(value) else [value] if isinstance(value, str) else value
+
+
+def _without_repeats(phrases: list[str]) -> list[str]:
+    return list(dict.fromkeys(phrases))
+
+
+def _as_mapping(value: Any) -> Any:
+    """Accept `[a, b]` and `[a, {b: ...}]` for `{a: , b: ...}`."""
+    if not isinstance(value, list):
+        return value
+    pairs = [pair for item in value for pair in (item.items() if isinstance(item, dict) else [(item, None)])]
+    if not all(isinstance(name, str) for name, _ in pairs):
+        raise ValueError("expected a list of names")
+    _refuse_twins(name for name, _ in pairs)
+    return dict(pairs)
+
+
+def _refuse_twins(names: Iterable[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in names:
+        if fold(name) in seen:
+            raise ValueError(f"{seen[fold(name)]!r} and {name!r} are the same name; keep one")
+        seen[fold(name)] = name
+
+
+def _check_slots(template: str, slots: set[str]) -> str:
+    if set(_SLOT.findall(template)) != slots:
+        wanted = " and ".join(f"{{{slot}}}" for slot in sorted(slots, reverse=True))
+        raise ValueError(f"{template!r} must hold {wanted} and no other slot")
+    return template
+
+
+def fill(template: str, subject: str, attribute: str = "") -> str:
+    """Fill the slots in one pass, so that braces inside a name stay text."""
+    return _SLOT.sub(lambda slot: subject if slot[1] == "class" else attribute, template)
+
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Phrases = Annotated[list[Text], BeforeValidator(_as_list), AfterValidator(_without_repeats)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy_keys(cls, section: Any) -> Any:
+        if _is_blank(section):
+            return {}
+        if not isinstance(section, dict):
+            raise ValueError(f"expected a mapping with keys among {listed(cls.model_fields)}")
+        _refuse_twins(str(key) for key in section)
+        return {str(key).strip().lower(): value for key, value in section.items() if not _is_blank(value)}
+
+
+class ClassSpec(_Section):
+    name: Text | None = None
+    subtypes: Phrases = []
+
+
+class Contrasts(_Section):
+    helpful: list[tuple[Text, Text]] = []
+    harmful: list[tuple[Text, Text]] = []
+
+
+class Task(_Section):
+    """A validated task. `attributes` is always kind -> value -> phrases, however the file nested it."""
+
+    version: int = TASK_VERSION
+    name: Text = "task"
+    template: Text = DEFAULT_TEMPLATE
+    classes: dict[Text, ClassSpec]
+    attributes: dict[Text, dict[Text, Phrases]] = {}
+    scenes: Phrases = Field(default=[DEFAULT_SCENE], min_length=1)
+    contrasts: Contrasts = Contrasts()
+
+    @field_validator("version")
+    @classmethod
+    def _known_version(cls, version: int) -> int:
+        if version > TASK_VERSION:
+            raise ValueError(f"this release reads task files up to version {TASK_VERSION}; upgrade unskew")
+        return version
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _classes(cls, classes: Any) -> Any:
+        classes = _as_mapping(classes)
+        if not isinstance(classes, dict) or len(classes) < 2:
+            raise ValueError("give a list or mapping of at least two classes")
+        _refuse_twins(str(name) for name in classes)
+        return {name: {"subtypes": spec} if isinstance(spec, list) else spec for name, spec in classes.items()}
+
+    @field_validator("attributes", mode="before")
+    @classmethod
+    def _attributes(cls, attributes: Any) -> Any:
+        attributes = _as_mapping(attributes)
+        if not isinstance(attributes, dict) or not attributes:
+            return attributes or {}
+        nested = [isinstance(entry, dict) for entry in attributes.values()]
+        if any(nested) and not all(nested):
+            raise ValueError("write every entry as value: [phrases], or every entry as kind: {value: [phrases]}")
+        kinds = attributes if all(nested) else {DEFAULT_KIND: attributes}
+        for kind, values in kinds.items():
+            if not values:
+                raise ValueError(f"the kind {kind!r} has no values")
+            _refuse_twins(str(value) for value in values)
+        return {
+            kind: {value: _as_list(phrases) or [value] for value, phrases in values.items()}
+            for kind, values in kinds.items()
+        }
+
+    @field_validator("template")
+    @classmethod
+    def _template(cls, template: str) -> str:
+        return _check_slots(template, {"class"})
+
+    @field_validator("scenes")
+    @classmethod
+    def _scenes(cls, scenes: list[str]) -> list[str]:
+        return [_check_slots(scene, {"class", "attribute"}) for scene in scenes]
+
+    @model_validator(mode="after")
+    def _distinct_wording(self) -> Self:
+        _refuse_twins(self.wording(label) for label in self.classes)
+        return self
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(self.classes)
+
+    def wording(self, label: str) -> str:
+        return self.classes[label].name or label.replace("_", " ")
+
+    def subjects(self, label: str) -> list[str]:
+        """What `{class}` takes in a scene: the class's wording, then each subtype."""
+        return _without_repeats([self.wording(label), *self.classes[label].subtypes])
+
+    def label_lookup(self) -> dict[str, str]:
+        """Map folded ids and wordings to class ids. An id wins over another class's wording."""
+        by_wording = {fold(self.wording(label)): label for label in self.classes}
+        return by_wording | {fold(label): label for label in self.classes}
+
+    def kind(self, asked: str | None = None) -> str | None:
+        """The kind of attribute that defines the groups: the one asked for, else the first."""
+        if asked is None:
+            return next(iter(self.attributes), None)
+        for kind in self.attributes:
+            if fold(kind) == fold(asked):
+                return kind
+        raise UnskewError(f"the task has no kind of attribute {asked!r}; it has {listed(self.attributes) or 'none'}")
+
+
+def load_task(path: Path) -> Task:
+    if path.stat().st_size > MAX_TASK_BYTES:
+        raise UnskewError(f"{path}: a task file may have at most {MAX_TASK_BYTES:,} bytes")
+    try:
+        # The base loader leaves every scalar a string, so `no` and `1` are names.
+        document = YAML(typ="base", pure=True).load(text_stream(io.BytesIO(path.read_bytes()), path).read())
+    except MarkedYAMLError as error:
+        line = (error.problem_mark or error.context_mark).line + 1
+        raise UnskewError(f"{path}, line {line}: not valid YAML: {' '.join(str(error.problem).split())}") from error
+    except (YAMLError, RecursionError, TypeError) as error:
+        raise UnskewError(f"{path}: not valid YAML: {first_line(error)}") from error
+    try:
+        task = Task.model_validate(document)
+    except ValidationError as error:
+        raise UnskewError(f"{path}: {describe_invalid(error)}") from error
+    return task if "name" in task.model_fields_set else task.model_copy(update={"name": path.stem})

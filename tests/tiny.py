@@ -1,0 +1,53 @@
+"""Tiny seeded encoders, saved as their libraries save real ones, and images for them."""
+
+import io
+import string
+
+import numpy as np
+from PIL import Image
+
+TASK = """\
+name: shapes
+classes:
+  circle: {subtypes: [disc, ring]}
+  square_tile: {name: square, subtypes: [box]}
+attributes:
+  grass: [on grass, on a lawn]
+  sand: [on sand, on a dune]
+"""
+
+
+def save_clip(folder, patch=16, side=64):
+    """A transformers CLIP whose tokenizer spells words out, so it reads about 75 letters."""
+    import torch
+    from transformers import CLIPConfig, CLIPImageProcessor, CLIPModel, CLIPTokenizer
+
+    letters = string.ascii_lowercase + string.digits + string.punctuation
+    pieces = [*letters, *(f"{letter}</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"]
+    tower = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
+    ends = {"bos_token_id": len(pieces) - 2, "eos_token_id": len(pieces) - 1, "pad_token_id": len(pieces) - 1}
+    config = CLIPConfig(
+        text_config={**tower, **ends, "num_hidden_layers": 1, "vocab_size": len(pieces)},
+        vision_config={**tower, "num_hidden_layers": 2, "image_size": side, "patch_size": patch},
+        projection_dim=24,
+    )
+    torch.manual_seed(0)
+    CLIPModel(config).save_pretrained(folder)
+    CLIPTokenizer(vocab={piece: index for index, piece in enumerate(pieces)}, merges=[]).save_pretrained(folder)
+    crop = {"height": side, "width": side}
+    CLIPImageProcessor(size={"shortest_edge": side}, crop_size=crop).save_pretrained(folder)
+    return f"hf:{folder}"
+
+
+def noise_image(seed, size=(96, 72)):
+    """Coloured blotches with fine grain, so that any change of crop or resize shows."""
+    random = np.random.default_rng(seed)
+    blotches = Image.fromarray(random.integers(0, 256, (3, 4, 3), dtype=np.uint8)).resize(size)
+    grain = random.integers(-30, 30, (size[1], size[0], 3))
+    return Image.fromarray(np.clip(np.asarray(blotches) + grain, 0, 255).astype(np.uint8))
+
+
+def encoded(image, image_format="JPEG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, image_format, **options)
+    return buffer.getvalue()

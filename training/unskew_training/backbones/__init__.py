@@ -1,0 +1,1 @@
+"""Pretrained models from other libraries, in the one shape that export needs."""

@@ -1,0 +1,75 @@
+"""Any architecture and tag that open_clip knows, or a checkpoint of one."""
+
+from pathlib import Path
+from typing import Any
+
+import open_clip
+from open_clip.modified_resnet import ModifiedResNet
+from open_clip.timm_model import TimmModel
+
+from unskew.errors import UnskewError, listed
+from unskew.preprocessing import Preprocessing
+from unskew.tokenizing import Tokenizing
+from unskew_training.backbones.backbone import Backbone, Tap, TextSide, Tower
+from unskew_training.backbones.from_timm import timm_tap
+from unskew_training.backbones.source import Source
+from unskew_training.backbones.tokenizer_conversion import from_open_clip
+
+
+def load(source: Source) -> Backbone:
+    model, _, transform = open_clip.create_model_and_transforms(
+        source.location, source.weights, force_quick_gelu=_trained_with_quick_gelu(source), require_pretrained=True
+    )
+    tokenizer = open_clip.get_tokenizer(source.location)
+    return Backbone(
+        image=Tower(model, lambda model, pixels: model.encode_image(pixels)),
+        preprocessing=_preprocessing(source, model.visual.preprocess_cfg),
+        reference_pixels=transform,
+        logit_scale=float(model.logit_scale.detach().exp()),
+        tap=_tap(model.visual),
+        text=TextSide(
+            Tower(model, lambda model, tokens: model.encode_text(tokens)),
+            from_open_clip(tokenizer),
+            Tokenizing(length=tokenizer.context_length, pad_id=tokenizer.pad_token_id or 0, repair_text=True),
+            tokenizer,
+        ),
+    )
+
+
+def _trained_with_quick_gelu(source: Source) -> bool:
+    """OpenAI's weights need QuickGELU. Under the bare architecture's name open_clip only warns, and uses GELU."""
+    if source.weights is None or Path(source.weights).is_file():
+        return False
+    settings = open_clip.get_pretrained_cfg(source.location, source.weights)
+    if not settings:
+        tags = listed(open_clip.list_pretrained_tags_by_model(source.location)) or "none: check the architecture"
+        raise UnskewError(f"{source.name}: {source.weights!r} is neither a file nor a tag; the tags are {tags}")
+    return bool(settings.get("quick_gelu"))
+
+
+def _preprocessing(source: Source, settings: dict[str, Any]) -> Preprocessing:
+    size = settings["size"]
+    height, width = (size, size) if isinstance(size, int) else size
+    mode = {"squash": "squash", "shortest": "crop"}.get(settings["resize_mode"])
+    if mode is None or (mode == "crop" and width != height):
+        raise UnskewError(f"{source.name}: resize mode {settings['resize_mode']!r} at {width}x{height} is unsupported")
+    return Preprocessing.model_validate(
+        {
+            "width": width,
+            "height": height,
+            "mode": mode,
+            "short_side": width if mode == "crop" else None,
+            "crop_rounding": "even",
+            "resample": "bilinear" if settings["interpolation"] == "bilinear" else "bicubic",
+            "mean": settings["mean"],
+            "std": settings["std"],
+        }
+    )
+
+
+def _tap(visual: Any) -> Tap | None:
+    if isinstance(visual, ModifiedResNet):
+        return Tap("visual.attnpool", None)
+    if isinstance(visual, TimmModel):
+        return timm_tap(visual.trunk, "visual.trunk.")
+    return Tap(f"visual.transformer.resblocks.{len(visual.transformer.resblocks) - 1}", 1)

@@ -1,0 +1,19 @@
+"""Choosing the library that loads a source."""
+
+from unskew.errors import UnskewError, first_line
+from unskew_training.backbones.backbone import Backbone
+from unskew_training.backbones.source import Source
+
+
+def load_backbone(source: Source) -> Backbone:
+    # Each library takes seconds to import, so only the one in use is.
+    if source.library == "hf":
+        from unskew_training.backbones.from_transformers import load
+    else:
+        from unskew_training.backbones.from_open_clip import load
+    try:
+        return load(source)
+    except (UnskewError, ModuleNotFoundError):
+        raise
+    except Exception as error:  # A missing, partial or foreign checkpoint surfaces as almost any type.
+        raise UnskewError(f"{source.name}: cannot load it: {first_line(error)}") from error

@@ -1,0 +1,77 @@
+"""Writing a bundle: an encoder's graphs, with heads on them, as one folder that appears whole or not at all."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import onnx
+from safetensors.numpy import save_file
+
+from unskew import __version__
+from unskew.arrays import Array
+from unskew.bundle import MANIFEST_FILE, PROBE_FILE, Bundle, save_heads
+from unskew.encoders import GRAPH_FILE, TOKENIZER_FILE, Encoder
+from unskew.errors import UnskewError
+from unskew.files import sha256_of, staged
+from unskew.head import Head
+from unskew.manifest import FORMAT_VERSION, Provenance, content_id
+from unskew.sessions import cpu_count, cpu_session
+from unskew_training.export.baking import bake
+from unskew_training.export.graphs import WEIGHTS_FILE
+from unskew_training.export.samples import probe_image
+
+
+def check_destination(out: Path, force: bool) -> None:
+    """Call before any slow work. Even `force` replaces nothing but a bundle."""
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+        return
+    if not ((out / MANIFEST_FILE).is_file() and (out / "graphs").is_dir()):
+        raise UnskewError(f"{out}: it exists and is not a bundle; choose another --out")
+    if not force:
+        raise UnskewError(f"{out}: a bundle is there already; choose another --out, or replace it with --force")
+
+
+def write_bundle(out: Path, encoder: Encoder, heads: Mapping[str, Head], provenance: Provenance) -> Bundle:
+    pixels = encoder.info.preprocessing.load(probe_image())[None]
+    probe = {"pixels": pixels}
+    with staged(out) as folder:
+        for name in encoder.info.graphs:
+            source, graph = encoder.graph(name), folder / "graphs" / name / GRAPH_FILE
+            graph.parent.mkdir(parents=True)
+            if source.with_name(WEIGHTS_FILE).exists():
+                shutil.copyfile(source.with_name(WEIGHTS_FILE), graph.with_name(WEIGHTS_FILE))
+            model = onnx.load(source, load_external_data=False)
+            if name.startswith("image."):
+                bake(model.graph, heads["main"])
+            graph.write_bytes(model.SerializeToString())
+            if name.startswith("image."):
+                probe[name] = _checked_embedding(graph, pixels, heads["main"])
+        if "text" in encoder.info.graphs:
+            shutil.copyfile(encoder.folder / TOKENIZER_FILE, folder / TOKENIZER_FILE)
+        save_file(probe, folder / PROBE_FILE)
+        head_infos = save_heads(folder, heads)
+        files = sorted(file for file in folder.rglob("*") if file.is_file())
+        for file in files:
+            # safetensors writes for the owner alone, and a container often runs as another user.
+            file.chmod(0o644)
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "created": datetime.now(UTC).isoformat(timespec="seconds"),
+            "unskew_version": __version__,
+            **provenance.model_dump(mode="json"),
+            "encoder": encoder.info.model_dump(mode="json"),
+            "heads": {name: info.model_dump(mode="json") for name, info in head_infos.items()},
+            "hashes": {file.relative_to(folder).as_posix(): sha256_of(file) for file in files},
+        }
+        (folder / MANIFEST_FILE).write_text(json.dumps({"id": content_id(manifest)} | manifest, indent=1))
+    return Bundle.open(out)
+
+
+def _checked_embedding(graph: Path, pixels: Array, head: Head) -> Array:
+    embedding, logits = cpu_session(graph, cpu_count()).run(["embedding", "logits"], {"pixels": pixels})
+    if not np.allclose(logits, head.logits(embedding), rtol=1e-2, atol=5e-2):
+        raise UnskewError(f"the head baked onto {graph.parent.name} does not give the fitted head's answers")
+    return embedding[0]

@@ -1,0 +1,33 @@
+"""Comparing an exported graph with the model that it came from."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from unskew.arrays import Array, unit
+from unskew.encoders import GRAPH_FILE
+from unskew.errors import UnskewError
+from unskew.manifest import GraphInfo
+from unskew.sessions import cpu_count, cpu_session
+from unskew_training.export.graphs import save_graph
+
+MIN_COSINE = 0.98
+INFO_FILE = "graph.json"
+REFERENCE_FILE = "reference.safetensors"
+
+
+def save_checked(model: onnx.ModelProto, folder: Path, feeds: dict[str, Array], output: str, expected: Array) -> None:
+    """Save a graph in `folder`, or refuse it. Each row of `feeds` is run alone."""
+    digest = save_graph(model, folder)
+    session = cpu_session(folder / GRAPH_FILE, cpu_count())
+    rows = [{name: values[row : row + 1] for name, values in feeds.items()} for row in range(len(expected))]
+    actual = np.stack([session.run([output], row)[0].ravel() for row in rows])
+    cosine = float((unit(actual) * unit(expected.reshape(actual.shape))).sum(axis=1).mean())
+    if not cosine >= MIN_COSINE:
+        advice = "; try --precision fp32" if folder.name in ("image.int8", "image.fp16") else ""
+        raise UnskewError(
+            f"the exported {folder.name} graph has a mean cosine of {cosine:.3f} to its source, "
+            f"under the {MIN_COSINE} required{advice}"
+        )
+    (folder / INFO_FILE).write_text(GraphInfo(digest=digest, cosine=round(min(cosine, 1), 5)).model_dump_json())

@@ -1,0 +1,81 @@
+"""Exporting a backbone's fp32 graphs, each checked against the source library from the raw image or sentence on."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.numpy import save_file
+
+from unskew.console import notice, progress
+from unskew.encoders import TOKENIZER_FILE
+from unskew.errors import UnskewError, first_line
+from unskew.manifest import EncoderInfo
+from unskew.tokenizing import SentenceTokenizer
+from unskew_training.backbones.backbone import Backbone, PixelEncoder, TextSide
+from unskew_training.export.checks import REFERENCE_FILE, save_checked
+from unskew_training.export.fp16 import store_weights_in_fp16
+from unskew_training.export.samples import SENTENCES, probe_image, sample_photos
+from unskew_training.export.tracing import trace, trace_heatmap
+
+
+def export_backbone(backbone: Backbone, name: str, revision: str, folder: Path) -> EncoderInfo:
+    """Write `graphs/`, the tokenizer, and the samples that the other precisions are made and checked with."""
+    folder.mkdir(parents=True, exist_ok=True)
+    images = [probe_image(), *sample_photos(5, seed=1)]
+    pixels = np.stack([backbone.preprocessing.load(image) for image in images])
+    calibration = np.stack([backbone.preprocessing.load(image) for image in sample_photos(8, seed=0)])
+    with torch.no_grad():
+        expected = backbone.image(torch.stack([backbone.reference_pixels(image) for image in images])).numpy()
+    save_file({"pixels": pixels, "embeddings": expected, "calibration": calibration}, folder / REFERENCE_FILE)
+    encoder = PixelEncoder(backbone)
+
+    def export_image() -> None:
+        outputs = ["embedding", "features"] if backbone.tap else ["embedding"]
+        model = trace(encoder, {"pixels": torch.from_numpy(pixels[:2])}, outputs)
+        save_checked(model, folder / "graphs/image.fp32", {"pixels": pixels}, "embedding", expected)
+
+    steps = [export_image]
+    if text := backbone.text:
+        steps.append(lambda: _export_text(text, folder))
+    if backbone.tap:
+        steps.append(lambda: _export_heatmap(encoder, torch.from_numpy(pixels[:1]), folder))
+    else:
+        notice(f"{name} has no layer that heatmaps can be read from, so its bundles cannot explain.")
+    try:
+        for step in progress(steps, "Exporting", len(steps), "graph"):
+            step()
+    except torch.onnx.OnnxExporterError as error:
+        raise UnskewError(f"{name}: torch cannot export it: {first_line(error.__cause__ or error)}") from error
+    return EncoderInfo(
+        name=name,
+        revision=revision,
+        dimension=expected.shape[1],
+        logit_scale=backbone.logit_scale,
+        preprocessing=backbone.preprocessing,
+        tokenizing=backbone.text and backbone.text.tokenizing,
+    )
+
+
+def _export_text(text: TextSide, folder: Path) -> None:
+    text.tokenizer.save(str(folder / TOKENIZER_FILE), pretty=False)
+    tokenizer = SentenceTokenizer(folder / TOKENIZER_FILE, text.tokenizing)
+    sentences = [sentence for sentence in SENTENCES if tokenizer.fits(sentence)] * 2
+    tokens, reference = tokenizer(sentences), text.reference_tokens(sentences)
+    if not np.array_equal(tokens, reference.numpy()):
+        raise UnskewError("this encoder's tokenizer is unsupported: its converted form gives other token ids")
+    with torch.no_grad():
+        expected = text.tower(reference).numpy()
+    model = store_weights_in_fp16(trace(text.tower, {"tokens": reference[:2]}, ["embedding"]))
+    save_checked(model, folder / "graphs/text", {"tokens": tokens}, "embedding", expected)
+
+
+def _export_heatmap(encoder: PixelEncoder, pixels: torch.Tensor, folder: Path) -> None:
+    with torch.no_grad():
+        embedding, features = encoder(pixels)
+    direction = torch.randn(embedding.shape, generator=torch.Generator().manual_seed(0))
+    leaf = features.clone().requires_grad_()
+    with encoder.at_tap(lambda _: leaf):
+        (gradient,) = torch.autograd.grad(encoder.tower(encoder.normalised(pixels)), leaf, direction)
+    feeds = {"features": features.numpy(), "direction": direction.numpy()}
+    expected = encoder.as_maps(gradient).numpy()
+    save_checked(trace_heatmap(encoder, pixels), folder / "graphs/heatmap", feeds, "gradients", expected)

@@ -1,0 +1,81 @@
+"""Small tools for editing and saving ONNX graphs."""
+
+import hashlib
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from unskew.arrays import Array
+from unskew.encoders import GRAPH_FILE
+from unskew.files import sha256_of
+
+WEIGHTS_FILE = "weights.bin"
+RUNTIME_DOMAIN = "com.microsoft"
+
+
+class Nodes:
+    """Collects new nodes and constants under a prefix, naming the values in between."""
+
+    def __init__(self, graph: onnx.GraphProto, prefix: str) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self._graph, self._prefix, self._count = graph, prefix, 0
+
+    def add(self, operator: str, *inputs: str | Array, output: str | None = None, **attributes: Any) -> str:
+        """Add a node and return its output's name. An array among the inputs becomes a constant."""
+        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
+        name = self._name()
+        self.nodes.append(helper.make_node(operator, names, [output or name], name, **attributes))
+        return output or name
+
+    def _constant(self, value: Array) -> str:
+        name = self._name()
+        self._graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+    def _name(self) -> str:
+        self._count += 1
+        return f"{self._prefix}{self._count}"
+
+
+def floats(value: Any) -> Array:
+    return np.asarray(value, dtype=np.float32)
+
+
+def options_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def consumers(graph: onnx.GraphProto) -> dict[str, list[onnx.NodeProto]]:
+    users = defaultdict(list)
+    for node in graph.node:
+        for name in node.input:
+            users[name].append(node)
+    return users
+
+
+def keep_only(entries: Any, wanted: Any) -> None:
+    """Delete the entries of a protobuf list for which `wanted` is false, without copying the rest."""
+    for index in reversed(range(len(entries))):
+        if not wanted(entries[index]):
+            del entries[index]
+
+
+def set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
+    """Give the graph these nodes, and drop the constants and shapes that they no longer use."""
+    copies = [onnx.NodeProto.FromString(node.SerializeToString()) for node in nodes]
+    del graph.node[:]
+    graph.node.extend(copies)
+    used = consumers(graph)
+    keep_only(graph.initializer, lambda constant: constant.name in used)
+    keep_only(graph.value_info, lambda value: value.name in used)
+
+
+def save_graph(model: onnx.ModelProto, folder: Path) -> str:
+    """Write the graph with its weights beside it, so that baking a head never reads them. Returns a digest of both."""
+    folder.mkdir(parents=True, exist_ok=True)
+    onnx.save(model, folder / GRAPH_FILE, save_as_external_data=True, location=WEIGHTS_FILE)
+    return hashlib.sha256("".join(sha256_of(file) for file in sorted(folder.iterdir())).encode()).hexdigest()

@@ -1,0 +1,60 @@
+"""The cache of exported encoders. Once an encoder is in it, fitting needs no torch."""
+
+import hashlib
+from pathlib import Path
+
+from filelock import FileLock
+from safetensors.numpy import load_file
+
+from unskew.cache import cache_folder
+from unskew.console import notice
+from unskew.encoders import GRAPH_FILE, Encoder
+from unskew.files import staged
+from unskew.manifest import EncoderInfo, GraphInfo
+from unskew_training.backbones.source import resolve
+from unskew_training.export.checks import INFO_FILE, REFERENCE_FILE, save_checked
+from unskew_training.export.fp16 import to_fp16
+from unskew_training.export.int8 import quantise
+
+# Raise it with any change to what export writes, so that older exports are made again.
+_EXPORT_VERSION = 1
+_ENCODER_FILE = "encoder.json"
+
+
+def exported_encoder(spec: str, precision: str = "auto") -> Encoder:
+    """The encoder named by `spec` with the image graphs that `precision` asks for, exported now if need be."""
+    source = resolve(spec)
+    key = hashlib.sha256(f"{source.name} {source.revision} {_EXPORT_VERSION}".encode()).hexdigest()[:16]
+    folder = cache_folder() / "encoders" / key
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            from unskew_training.backbones.loading import load_backbone
+            from unskew_training.export.from_torch import export_backbone
+
+            notice(f"Exporting {source.name}; later runs take it from the cache.")
+            with staged(folder) as draft:
+                info = export_backbone(load_backbone(source), source.name, source.revision, draft)
+                (draft / _ENCODER_FILE).write_text(info.model_dump_json())
+        info = EncoderInfo.model_validate_json((folder / _ENCODER_FILE).read_bytes())
+        return with_precisions(folder, info, ["int8", "fp16"] if precision == "auto" else [precision])
+
+
+def with_precisions(folder: Path, info: EncoderInfo, precisions: list[str]) -> Encoder:
+    """Derive the image graphs that an export still lacks, and list just the ones asked for."""
+    graphs = folder / "graphs"
+    for precision in precisions:
+        if not (graphs / f"image.{precision}").exists():
+            notice(f"Making the {precision} image graph.")
+            _derive(folder, precision)
+    names = [f"image.{precision}" for precision in precisions]
+    names += [name for name in ("text", "heatmap") if (graphs / name).exists()]
+    listed = {name: GraphInfo.model_validate_json((graphs / name / INFO_FILE).read_bytes()) for name in names}
+    return Encoder(folder, info.model_copy(update={"graphs": listed}))
+
+
+def _derive(folder: Path, precision: str) -> None:
+    reference = load_file(folder / REFERENCE_FILE)
+    fp32 = folder / "graphs/image.fp32" / GRAPH_FILE
+    model = quantise(fp32, reference["calibration"]) if precision == "int8" else to_fp16(fp32)
+    with staged(folder / f"graphs/image.{precision}") as draft:
+        save_checked(model, draft, {"pixels": reference["pixels"]}, "embedding", reference["embeddings"])

@@ -1,0 +1,61 @@
+"""Tracing torch modules into ONNX graphs."""
+
+import logging
+import warnings
+
+import onnx
+import onnx_ir
+import torch
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass, NameFixPass
+from torch import Tensor, nn
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from unskew_training.backbones.backbone import PixelEncoder
+
+# The first with a fused Attention operator.
+_OPSET = 23
+
+
+def trace(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str], *, batched: bool = True) -> onnx.ModelProto:
+    for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(chatty).setLevel(logging.ERROR)
+    shapes = tuple({0: torch.export.Dim.DYNAMIC} for _ in inputs) if batched else None
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            module, tuple(inputs.values()), dynamic_shapes=shapes, opset_version=_OPSET, dynamo=True, verbose=False
+        )
+    assert program is not None
+    graph = program.model.graph
+    # Named here, not by the exporter, which lets an inner value keep a name that it gives to an output.
+    for value, name in zip([*graph.inputs, *graph.outputs], [*inputs, *outputs], strict=True):
+        value.name = name
+    NameFixPass()(program.model)
+    # The metadata holds stack traces, with this machine's paths.
+    ClearMetadataAndDocStringPass()(program.model)
+    return onnx_ir.to_proto(program.model)
+
+
+def trace_heatmap(encoder: PixelEncoder, pixels: Tensor) -> onnx.ModelProto:
+    """The graph (features, direction) -> (features and the gradient of <embedding, direction> by them), as maps.
+
+    The whole tower is traced with its features swapped at the tap. All ahead of the tap is then dead code, so the
+    graph holds just the layers after it, forwards and backwards, whatever the architecture.
+    """
+    with torch.no_grad():
+        embedding, features = encoder(pixels)
+
+    def maps(features: Tensor, direction: Tensor) -> tuple[Tensor, Tensor]:
+        features = features.detach().requires_grad_()
+        with encoder.at_tap(lambda _: features):
+            embedding = encoder.tower(encoder.normalised(pixels))
+        (gradient,) = torch.autograd.grad(embedding, features, direction)
+        return encoder.as_maps(features.detach()), encoder.as_maps(gradient)
+
+    encoder.requires_grad_(False)
+    # The fused attention kernels' backward passes have no ONNX form.
+    with sdpa_kernel(SDPBackend.MATH), torch.enable_grad():
+        traced = make_fx(maps, decomposition_table=torch._decomp.core_aten_decompositions())(features, embedding)
+    traced.graph.eliminate_dead_code()
+    traced.recompile()
+    return trace(traced, {"features": features, "direction": embedding}, ["activations", "gradients"], batched=False)

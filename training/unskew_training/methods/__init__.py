@@ -1,0 +1,1 @@
+"""The debiasing methods. Each is a function that returns a head."""

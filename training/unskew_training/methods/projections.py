@@ -1,0 +1,69 @@
+"""The closed-form projections: PRISM-mini, Orth-Cali and RoboShot."""
+
+from itertools import pairwise
+
+import numpy as np
+from scipy.linalg import orth
+
+from unskew.arrays import Array
+from unskew.errors import UnskewError
+from unskew.head import Head
+from unskew_training.methods.prompts import plain
+from unskew_training.methods.scenes import TaskText
+
+_CALIBRATION_STRENGTH = 1000
+
+
+def prism_mini(text: TaskText, *, both_sides: bool = True) -> Head:
+    """P = I - U U^T, with U a basis of the attribute values' bare names. The authors' code projects only the image."""
+    names = [value.replace("_", " ") for values in text.task.attributes.values() for value in values]
+    projection = _remove(text.embed(names))
+    return plain(text).projected(projection, projection if both_sides else None)
+
+
+def orth_cali(text: TaskText) -> Head:
+    """B = P0 (I + 1000 M)^-1. P0 removes the attribute phrases; M is the spread of a class's name over contexts."""
+    scenes = text.scenes
+    first, second = scenes.contrasting_contexts().T
+    if not len(first):
+        raise UnskewError("orth-cali needs an attribute with at least two values")
+    # Each context's share of the pairs, as a graph Laplacian: summing over the pairs themselves would be quadratic.
+    incidence = np.eye(len(scenes.contexts))[first] - np.eye(len(scenes.contexts))[second]
+    laplacian = incidence.T @ incidence / (len(first) * len(scenes.vectors))
+    named = np.stack([vectors[0] for vectors in scenes.vectors]).astype(np.float64)
+    spread = np.tensordot(named, laplacian @ named, axes=([0, 1], [0, 1]))
+    removal = _remove(text.embed(list(dict.fromkeys(f"a photo {each.phrase}." for each in scenes.contexts))))
+    calibration = np.eye(len(spread)) + _CALIBRATION_STRENGTH * spread
+    return plain(text).projected(None, np.linalg.solve(calibration, removal).T)
+
+
+def roboshot(text: TaskText) -> Head:
+    """A = (I + U U^T)(I - Q Q^T), with Q a basis of the harmful contrasts and U of the helpful ones.
+
+    A task with no harmful contrasts gets one between the phrases of each two neighbouring attribute values.
+    """
+    contrasts = text.task.contrasts
+    harmful = contrasts.harmful or [
+        pair
+        for values in text.task.attributes.values()
+        for one, other in pairwise(values.values())
+        for pair in zip(one, other, strict=False)
+    ]
+    if not harmful and not contrasts.helpful:
+        raise UnskewError("roboshot needs `contrasts`, or an attribute with two values, in the task")
+    identity = np.eye(text.class_vectors.shape[1])
+    removal = _remove(_differences(text, harmful)) if harmful else identity
+    boost = 2 * identity - _remove(_differences(text, contrasts.helpful)) if contrasts.helpful else identity
+    return plain(text).projected(boost @ removal, None)
+
+
+def _differences(text: TaskText, pairs: list[tuple[str, str]]) -> Array:
+    return text.embed([one for one, _ in pairs]) - text.embed([other for _, other in pairs])
+
+
+def _remove(directions: Array) -> Array:
+    """The projector onto what is orthogonal to these rows."""
+    basis = orth(directions.T.astype(np.float64), rcond=1e-4)
+    if basis.shape[1] >= len(basis):
+        raise UnskewError("the attribute phrases span the whole embedding space, so nothing would be left; use fewer")
+    return np.eye(len(basis)) - basis @ basis.T

@@ -1,0 +1,32 @@
+"""Heads made of prompts alone, with no projection."""
+
+import numpy as np
+
+from unskew.arrays import unit
+from unskew.head import Head
+from unskew_training.methods.scenes import TaskText
+
+
+def plain(text: TaskText) -> Head:
+    return Head.from_banks(text.task.labels, text.class_vectors, text.scale)
+
+
+def scene_mixture(text: TaskText) -> Head:
+    """Every scene is a vector in its class's bank, so an image meets each class in its own context."""
+    banks = [vectors.reshape(-1, vectors.shape[-1]) for vectors in text.scenes.vectors]
+    return Head.from_banks(text.task.labels, banks, text.scale)
+
+
+def scene_mean(text: TaskText) -> Head:
+    """One vector a class: the mean of its scenes."""
+    means = [unit(vectors.mean(axis=(0, 1))) for vectors in text.scenes.vectors]
+    return Head.from_banks(text.task.labels, means, text.scale)
+
+
+def attribute_mixture(text: TaskText, kind: str) -> Head | None:
+    """The same scenes, banked by attribute value in place of class. None if there are no two values to tell apart."""
+    scenes = text.scenes
+    values = scenes.values(kind)
+    every = np.concatenate(scenes.vectors)
+    banks = [every[:, scenes.columns(kind, value)].reshape(-1, every.shape[-1]) for value in values]
+    return Head.from_banks(values, banks, text.scale) if len(values) > 1 else None

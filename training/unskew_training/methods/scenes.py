@@ -1,0 +1,102 @@
+"""A task's scenes: every class, through its subtypes, in every context. All text methods start from them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import zip_longest
+
+import numpy as np
+
+from unskew.arrays import Array
+from unskew.console import notice
+from unskew.task import Task, fill
+
+MAX_SCENES = 2000
+
+Embed = Callable[[Sequence[str]], Array]
+
+
+@dataclass(frozen=True)
+class Context:
+    kind: str
+    value: str
+    phrase: str
+    template: str
+
+    def sentence(self, subject: str) -> str:
+        return fill(self.template, subject, self.phrase)
+
+
+@dataclass(frozen=True)
+class Scenes:
+    """`vectors[c]` is (class c's subjects, contexts, d). All classes share the contexts, so that a context cancels."""
+
+    contexts: list[Context]
+    vectors: list[Array]
+
+    def columns(self, kind: str, value: str) -> list[int]:
+        return [index for index, each in enumerate(self.contexts) if (each.kind, each.value) == (kind, value)]
+
+    def values(self, kind: str) -> list[str]:
+        return list(dict.fromkeys(context.value for context in self.contexts if context.kind == kind))
+
+    def contrasting_contexts(self) -> Array:
+        """Index pairs (n, 2) of contexts that differ in their attribute's value and nothing else."""
+        pairs = [
+            (i, j)
+            for i, one in enumerate(self.contexts)
+            for j, other in enumerate(self.contexts[:i])
+            if (one.kind, one.template) == (other.kind, other.template) and one.value != other.value
+        ]
+        return np.array(pairs, dtype=np.int64).reshape(-1, 2)
+
+
+@dataclass(frozen=True)
+class TaskText:
+    """A task together with the means to embed its sentences."""
+
+    task: Task
+    embed: Embed
+    scale: float
+    seed: int = 0
+    max_scenes: int = MAX_SCENES
+
+    @cached_property
+    def class_vectors(self) -> Array:
+        return self.embed([fill(self.task.template, self.task.wording(label)) for label in self.task.labels])
+
+    @cached_property
+    def scenes(self) -> Scenes:
+        contexts, subjects = sample_scenes(self.task, self.max_scenes, self.seed)
+        vectors = self.embed([each.sentence(name) for names in subjects for name in names for each in contexts])
+        by_subject = vectors.reshape(-1, len(contexts), vectors.shape[1])
+        return Scenes(contexts, np.split(by_subject, np.cumsum([len(names) for names in subjects])[:-1]))
+
+
+def sample_scenes(task: Task, cap: int, seed: int) -> tuple[list[Context], list[list[str]]]:
+    """Return the contexts and each class's subjects: all of them, or a seeded sample within `cap` scenes.
+
+    Contexts go before subtypes do, down to one for each attribute value. Every class keeps its own name and two
+    contexts, even where that exceeds the cap.
+    """
+    by_value = [
+        [Context(kind, value, phrase, template) for template in task.scenes for phrase in phrases]
+        for kind, values in task.attributes.items()
+        for value, phrases in values.items()
+    ]
+    subjects = [task.subjects(label) for label in task.labels]
+    subject_count, context_count = sum(map(len, subjects)), sum(map(len, by_value))
+    if subject_count * context_count <= cap:
+        return [context for contexts in by_value for context in contexts], subjects
+
+    random = np.random.default_rng(seed)
+    # Shuffled within each template, so that the first contexts of any two values share one.
+    shuffled = [sorted(each, key=lambda c: (task.scenes.index(c.template), random.random())) for each in by_value]
+    in_turn = [context for turn in zip_longest(*shuffled) for context in turn if context]
+    contexts = in_turn[: max(cap // subject_count, min(len(by_value), cap // len(subjects)), 2)]
+    sizes = np.array([len(names) for names in subjects])
+    most = max((m for m in range(1, sizes.max() + 1) if np.minimum(sizes, m).sum() * len(contexts) <= cap), default=1)
+    subjects = [[name, *random.permutation(subtypes)[: most - 1].tolist()] for name, *subtypes in subjects]
+    kept = sum(map(len, subjects)) * len(contexts)
+    notice(f"The task has {subject_count * context_count:,} scenes; using a sample of {kept:,} (see --max-scenes).")
+    return contexts, subjects
