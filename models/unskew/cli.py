@@ -10,7 +10,7 @@ from unskew import __version__
 from unskew.errors import UnskewError
 
 _EXTRA_OF_PACKAGE = {"unskew": "train", "unskew_training": "train", "unskew_service": "serve"}
-_EXTRA_OF_MODULE = {"onnxruntime": "cpu", "ray": "ray", "psycopg": "postgres"}
+_EXTRA_OF_MODULE = {"onnxruntime": "cpu", "ray": "ray", "psycopg": "postgres", "s3fs": "s3"}
 
 
 class _Commands(click.Group):

@@ -53,7 +53,7 @@ class Explainer:
 
 
 def weigh(activations: Array, gradients: Array) -> Array:
-    """HiResCAM: the positive part of each position's activations times their gradients, from (channels, rows, columns)."""
+    """HiResCAM: the positive part of activations times gradients, each of shape (channels, rows, columns)."""
     return rescale(np.maximum((activations * gradients).sum(axis=0), 0))
 
 
