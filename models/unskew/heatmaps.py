@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from unskew import sessions
 from unskew.arrays import Array
@@ -15,6 +16,8 @@ from unskew.predictor import Answer, Predictor
 
 # Decode with this as `keep`: an overlay has the original's size until its short side is twice this.
 OVERLAY_SIDE = 2048
+# The blur's standard deviation, as a share of the map's side: one patch of a ViT-B/16.
+_BLUR = 1 / 14
 # Dark blue through purple and orange to yellow: brightness rises with heat, so it reads without colour too.
 _COLOURS = np.array([(10, 10, 60), (120, 30, 130), (230, 80, 60), (255, 190, 40), (255, 255, 190)])
 
@@ -53,8 +56,23 @@ class Explainer:
 
 
 def weigh(activations: Array, gradients: Array) -> Array:
-    """HiResCAM: the positive part of activations times gradients, each of shape (channels, rows, columns)."""
-    return rescale(np.maximum((activations * gradients).sum(axis=0), 0))
+    """The mean of HiResCAM and element-wise Grad-CAM, smoothed. Each argument is (channels, rows, columns).
+
+    HiResCAM alone follows the class but is noisy. The element-wise map, which drops the negative products, finds
+    objects but looks much the same for every class.
+    """
+    products = activations * gradients
+    return smooth((products.sum(axis=0) + np.maximum(products, 0).sum(axis=0)) / 2)
+
+
+def smooth(evidence: Array) -> Array:
+    """From signed evidence of shape (rows, columns) to heat from 0 to 1."""
+    # A ViT keeps what it knows of the whole image in a few background tokens, which spike alone. Capping each cell
+    # at the fourth highest of its 3x3 neighbourhood removes them, and leaves anything of 2x2 cells or more.
+    capped = np.minimum(evidence, ndimage.rank_filter(evidence, -4, size=3, mode="mirror"))
+    blurred = ndimage.gaussian_filter(capped, _BLUR * np.array(capped.shape), mode="nearest")
+    # For a class that most of the image speaks against, the map still shows where it fits best.
+    return rescale(np.maximum(blurred, min(0, np.median(blurred))))
 
 
 def rescale(heat: Array) -> Array:
