@@ -1,0 +1,176 @@
+"""What goes into the log: a prediction, the model that made it, and later its true label."""
+
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, Self
+
+from unskew.arrays import Array
+from unskew.bundle import Bundle
+from unskew.errors import UnskewError
+from unskew.names import fold
+from unskew.predictor import Answer, Prediction
+
+MAX_ID_LENGTH = 512
+MAX_ATTRIBUTE_LENGTH = 100
+
+AttributeSource = Literal["supplied", "inferred", "none"]
+Status = Literal["recorded", "corrected", "unchanged", "unknown_id", "unknown_label", "invalid"]
+
+
+class ConflictError(UnskewError):
+    """An id was sent again with another image."""
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """What the log keeps of a bundle, to take labels for it and report on it after it has been replaced."""
+
+    id: str
+    wordings: dict[str, str]
+    attributes: list[str]
+    has_plain: bool
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> Self:
+        task = bundle.task
+        wordings = {label: task.wording(label) for label in bundle.head("main").labels}
+        return cls(bundle.id, wordings, list(task.attributes.get(task.kind() or "", {})), "plain" in bundle.heads)
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.wordings)
+
+    @cached_property
+    def label_lookup(self) -> dict[str, str]:
+        by_wording = {fold(wording): label for label, wording in self.wordings.items()}
+        return by_wording | {fold(label): label for label in self.wordings}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One prediction. `other_labels` marks an answer over the caller's own labels, which counts for no group.
+
+    `graph_digest` identifies the graph that `embedding` came from.
+    """
+
+    id: str
+    model: str
+    image_sha256: str
+    prediction: Prediction
+    plain: Prediction | None = None
+    supplied_attribute: str | None = None
+    inferred_attribute: str | None = None
+    other_labels: bool = False
+    embedding: Array | None = field(default=None, compare=False)
+    graph_digest: str | None = None
+    time: float = field(default_factory=time.time)
+
+    @property
+    def attribute(self) -> str | None:
+        return self.supplied_attribute or self.inferred_attribute
+
+    @property
+    def attribute_source(self) -> AttributeSource:
+        return "supplied" if self.supplied_attribute else "inferred" if self.inferred_attribute else "none"
+
+    def conflicts_with(self, first: "Entry") -> bool:
+        """Whether `first`, logged under the same id, answered another question."""
+        same_labels = self.prediction.scores.keys() == first.prediction.scores.keys()
+        return self.image_sha256 != first.image_sha256 or (
+            (self.other_labels or first.other_labels) and not same_labels
+        )
+
+
+@dataclass(frozen=True)
+class Feedback:
+    id: str
+    label: str
+    attribute: str | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one item of feedback."""
+
+    id: str | None
+    status: Status
+    error: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"id": self.id, "status": self.status} | ({"error": self.error} if self.error else {})
+
+
+def make_entry(
+    bundle: Bundle,
+    answer: Answer,
+    image_sha256: str,
+    *,
+    id: str | None = None,
+    attribute: str | None = None,
+    other_labels: bool = False,
+    infer_attribute: bool = True,
+    graph: str | None = None,
+) -> Entry:
+    """Add the other heads' answers to the main one. `graph` names the graph that ran, if the embedding is kept."""
+    plain = None if other_labels else bundle.heads.get("plain")
+    attribute_head = bundle.attribute_head() if infer_attribute else None
+    return Entry(
+        checked_id(id) or uuid.uuid4().hex,
+        bundle.id,
+        image_sha256,
+        answer.prediction,
+        answer.by(plain) if plain else None,
+        checked_attribute(attribute),
+        attribute_head.answers(answer.embedding[None])[0] if attribute_head else None,
+        other_labels,
+        answer.embedding if graph else None,
+        bundle.manifest.encoder.graphs[graph].digest if graph else None,
+    )
+
+
+def label_all(items: Sequence[Any], label: Callable[[Sequence[Feedback]], list[Outcome]]) -> list[Outcome]:
+    """Pass the well-formed items to `label`, and return an outcome for every item, in order."""
+    parsed = [_parse_feedback(item) for item in items]
+    valid = [each for each in parsed if isinstance(each, Feedback)]
+    outcomes = iter(label(valid) if valid else [])
+    return [next(outcomes) if isinstance(each, Feedback) else each for each in parsed]
+
+
+def _parse_feedback(item: Any) -> Feedback | Outcome:
+    if not isinstance(item, dict):
+        return Outcome(None, "invalid", 'feedback is an object such as {"id": "...", "label": "..."}')
+    id = None
+    try:
+        id = checked_id(item.get("id"))
+        label, attribute = _checked_text(item.get("label"), "label", MAX_ID_LENGTH), item.get("attribute")
+        if id is None or label is None:
+            raise UnskewError(f"the {'id' if id is None else 'label'} is missing")
+        return Feedback(id, label, checked_attribute(attribute))
+    except UnskewError as error:
+        return Outcome(id, "invalid", str(error))
+
+
+def checked_id(value: object) -> str | None:
+    return _checked_text(value, "id", MAX_ID_LENGTH)
+
+
+def checked_attribute(value: object) -> str | None:
+    return _checked_text(value, "attribute", MAX_ATTRIBUTE_LENGTH)
+
+
+def _checked_text(value: object, name: str, max_length: int) -> str | None:
+    """Trimmed text, or None for a blank. A whole number stands for its digits, as JSON clients often send ids."""
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise UnskewError(f"the {name} must be text")
+    text = str(value).strip()
+    if len(text) > max_length:
+        raise UnskewError(f"the {name} may have at most {max_length} characters")
+    # Databases refuse NUL and lone surrogates, and a line break would forge a line in a log.
+    if any(char < " " or "\ud800" <= char <= "\udfff" for char in text):
+        raise UnskewError(f"the {name} holds a control character or invalid Unicode")
+    return text or None

@@ -1,0 +1,104 @@
+"""A report as Prometheus gauges. They are made afresh for each scrape, so none can outlive its model or worker."""
+
+from collections.abc import Iterator
+
+from prometheus_client import generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from unskew.metrics import Group, GroupReport
+from unskew_service.monitoring.reports import LiveReport
+
+_MEANINGS = {
+    "store_up": "1 if this scrape could read the prediction log.",
+    "window_predictions": "Logged predictions in the window.",
+    "window_labels": "Predictions in the window that have a true label.",
+    "label_coverage": "The share of the window's predictions that have a true label.",
+    "label_age_seconds": "Time since the newest label or, before any, since the first prediction.",
+    "group_labels": "Labelled predictions of the group.",
+    "group_enough_evidence": "1 if the group has enough labels to be judged.",
+    "accuracy": "Accuracy over all labelled predictions, once there are enough.",
+    "group_accuracy": "Accuracy of a group with enough evidence.",
+    "group_interval_low": "Lower end of the 95% Wilson interval of the group's accuracy.",
+    "group_interval_high": "Upper end of the 95% Wilson interval of the group's accuracy.",
+    "worst_group_accuracy": "The lowest accuracy among the groups with enough evidence.",
+    "gap": "Accuracy minus worst-group accuracy.",
+    "source_group_labels": "Labelled predictions of the group, by where their attribute came from.",
+    "source_group_accuracy": "Accuracy of a group with enough evidence, by where the attribute came from.",
+    "mix_share": "A class's or attribute's share of the last day's predictions.",
+    "mix_reference_share": "The share that is expected.",
+    "mix_drift": "Total variation distance between the last day's mix and the expected one.",
+}
+
+
+class _Gauges(Collector):
+    def __init__(self, model: str) -> None:
+        self._model = model
+        self._families: dict[str, GaugeMetricFamily] = {}
+
+    def set(self, name: str, value: float | None, /, **labels: str) -> None:
+        """A figure that is unknown has no series: it must not read as 0, or as passing."""
+        if value is None:
+            return
+        if name not in self._families:
+            meaning = _MEANINGS.get(name) or f"Plain zero-shot. {_MEANINGS[name.removeprefix('plain_')]}"
+            self._families[name] = GaugeMetricFamily(f"unskew_{name}", meaning)
+        self._families[name].add_sample(f"unskew_{name}", labels | {"model": self._model}, value)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        yield from self._families.values()
+
+
+def exposition(model: str, report: LiveReport | None, min_size: int) -> str:
+    """The text to add to a scrape. `report` is None if the store is down."""
+    gauges = _Gauges(model)
+    gauges.set("store_up", report is not None)
+    if report:
+        _set_evidence(gauges, report)
+        _set_mixes(gauges, report)
+        if report.labels >= min_size:
+            _set_accuracies(gauges, "", report.pooled.main)
+            if report.pooled.plain:
+                _set_accuracies(gauges, "plain_", report.pooled.plain)
+    return generate_latest(gauges).decode()
+
+
+def _named(group: Group) -> dict[str, str]:
+    return {"label": group.label, "attribute": group.attribute or ""}
+
+
+def _set_evidence(gauges: _Gauges, report: LiveReport) -> None:
+    gauges.set("window_predictions", report.predictions)
+    gauges.set("window_labels", report.labels)
+    gauges.set("label_coverage", report.coverage)
+    gauges.set("label_age_seconds", report.snapshot.label_age)
+    for group in report.pooled.main.groups:
+        gauges.set("group_labels", group.count, **_named(group))
+        gauges.set("group_enough_evidence", group.enough_evidence, **_named(group))
+    for source, reports in report.by_source.items():
+        for group in reports.main.groups:
+            gauges.set("source_group_labels", group.count or None, **_named(group), source=source)
+            if group.enough_evidence:
+                gauges.set("source_group_accuracy", group.accuracy, **_named(group), source=source)
+
+
+def _set_accuracies(gauges: _Gauges, prefix: str, report: GroupReport) -> None:
+    judged = [group for group in report.groups if group.enough_evidence]
+    gauges.set(f"{prefix}accuracy", report.accuracy)
+    for group in judged:
+        gauges.set(f"{prefix}group_accuracy", group.accuracy, **_named(group))
+        gauges.set(f"{prefix}group_interval_low", group.low, **_named(group))
+        gauges.set(f"{prefix}group_interval_high", group.high, **_named(group))
+    if judged:
+        worst = min(group.accuracy or 0 for group in judged)
+        gauges.set(f"{prefix}worst_group_accuracy", worst)
+        gauges.set(f"{prefix}gap", (report.accuracy or 0) - worst)
+
+
+def _set_mixes(gauges: _Gauges, report: LiveReport) -> None:
+    for of, mix in report.mixes.items():
+        for value, share in mix.shares.items():
+            gauges.set("mix_share", share, of=of, value=value)
+        for value, share in (mix.reference or {}).items():
+            gauges.set("mix_reference_share", share, of=of, value=value)
+        gauges.set("mix_drift", mix.drift, of=of, reference=mix.reference_source or "")
