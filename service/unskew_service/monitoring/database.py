@@ -35,7 +35,7 @@ class Database:
     def __init__(self, url: str, timeout: float) -> None:
         parsed = _parse(url)
         self.file = Path(parsed.database or "").expanduser().resolve() if parsed.drivername == "sqlite" else None
-        self.location = str(self.file or parsed.difference_update_query(["password"]))
+        self.location = f"sqlite:///{self.file}" if self.file else str(parsed.difference_update_query(["password"]))
         self._engine = _sqlite_engine(self.file, timeout) if self.file else _postgres_engine(parsed, timeout)
         self._migrated = False
 

@@ -49,14 +49,14 @@ class _Gauges(Collector):
         yield from self._families.values()
 
 
-def exposition(model: str, report: LiveReport | None, min_size: int) -> str:
+def exposition(model: str, report: LiveReport | None) -> str:
     """The text to add to a scrape. `report` is None if the store is down."""
     gauges = _Gauges(model)
     gauges.set("store_up", report is not None)
     if report:
         _set_evidence(gauges, report)
         _set_mixes(gauges, report)
-        if report.labels >= min_size:
+        if report.labels >= report.min_size:
             _set_accuracies(gauges, "", report.pooled.main)
             if report.pooled.plain:
                 _set_accuracies(gauges, "plain_", report.pooled.plain)

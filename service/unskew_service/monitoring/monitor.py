@@ -11,7 +11,7 @@ from typing import TypeVar
 from prometheus_client import Counter
 
 from unskew.bundle import Bundle
-from unskew.errors import UnskewError, listed
+from unskew.errors import UnskewError
 from unskew.manifest import Reference
 from unskew.predictor import Answer, Predictor
 from unskew_service.monitoring.database import NewerStoreError, StoreError
@@ -99,10 +99,7 @@ class Monitor:
         """The figures of the served model, or of another that shares the store."""
         info, reference = self._model, self._reference()
         if model not in (None, info.id):
-            known = {each.id: each for each in self._ask(self._log.models)}
-            if model not in known:
-                raise UnskewError(f"the log has no model {model!r}; it has {listed(known) or 'none'}")
-            info, reference = known[model], None
+            info, reference = self._ask(lambda: self._log.model(model)), None
         snapshot = self._ask(lambda: self._log.snapshot(info, days or self.settings.window_days))
         return live_report(snapshot, self.settings.min_group_size, reference)
 
@@ -111,7 +108,7 @@ class Monitor:
             report = self.report()
         except StoreError:
             report = None
-        return exposition(self._model.id, report, self.settings.min_group_size)
+        return exposition(self._model.id, report)
 
     def close(self) -> None:
         self._closing.set()

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from unskew.evaluation import group_table, percent
 from unskew.manifest import Reference
 from unskew.metrics import GroupKey, GroupReport, report_counts
 from unskew_service.monitoring.entries import ModelInfo
@@ -19,6 +20,10 @@ MIN_MIX_SIZE = 200
 class HeadReports:
     main: GroupReport
     plain: GroupReport | None
+
+    def to_text(self) -> str:
+        reports = {"this model": self.main} | ({"plain zero-shot": self.plain} if self.plain else {})
+        return group_table(reports, [["average", *(percent(report.accuracy) for report in reports.values())]])
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self.main) | {"plain": self.plain and asdict(self.plain)}
@@ -43,6 +48,7 @@ class LiveReport:
     """`pooled` covers every label. `by_source` has the same apart, for supplied and for inferred attributes."""
 
     snapshot: Snapshot
+    min_size: int
     pooled: HeadReports
     by_source: dict[str, HeadReports]
     mixes: dict[str, Mix]
@@ -59,11 +65,22 @@ class LiveReport:
     def coverage(self) -> float | None:
         return self.labels / self.predictions if self.predictions else None
 
+    def to_text(self) -> str:
+        heading = (
+            f"Model {self.snapshot.model.id}, last {self.snapshot.days:g} days: "
+            f"{self.predictions:,} predictions, {self.labels:,} labelled."
+        )
+        apart = {f"With {source} attributes:": reports for source, reports in self.by_source.items()}
+        parts = {"With supplied and inferred attributes together:": self.pooled} | apart if len(apart) > 1 else apart
+        tables = [f"{title}\n{reports.to_text()}" for title, reports in parts.items()]
+        return "\n\n".join([heading, *(tables or [self.pooled.to_text()])])
+
     def to_json(self) -> dict[str, Any]:
         sources = list(self.snapshot.labelled)
         return self.pooled.to_json() | {
             "model": self.snapshot.model.id,
             "window_days": self.snapshot.days,
+            "min_group_size": self.min_size,
             "predictions": self.predictions,
             "labels": self.labels,
             "coverage": self.coverage,
@@ -86,7 +103,7 @@ def live_report(snapshot: Snapshot, min_size: int, reference: Reference | None =
         "class": _mix(snapshot, 0, reference and reference.classes),
         "attribute": _mix(snapshot, 1, reference and reference.attributes),
     }
-    return LiveReport(snapshot, pooled, by_source, mixes)
+    return LiveReport(snapshot, min_size, pooled, by_source, mixes)
 
 
 def _head_reports(model: ModelInfo, counts: Counts, min_size: int) -> HeadReports:

@@ -3,12 +3,15 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
 from typing import Any, Self
 
 import numpy as np
 import sqlalchemy as sa
 
-from unskew.errors import listed
+from unskew.arrays import Array
+from unskew.errors import UnskewError, listed
+from unskew.metrics import GroupKey
 from unskew.names import fold
 from unskew.parallel import chunks
 from unskew.predictor import Prediction
@@ -125,6 +128,14 @@ class PredictionLog:
         with self.database.transaction() as connection:
             return _models(connection)
 
+    def model(self, id: str | None) -> ModelInfo:
+        """The model with this id or, for None, the one that answered last."""
+        known = self.models()
+        if found := [model for model in known if id in (None, model.id)]:
+            return found[0]
+        ids = listed(model.id for model in known)
+        raise UnskewError(f"the log has no model {id!r}; it has {ids}" if known else "the log has no predictions yet")
+
     def snapshot(self, model: ModelInfo, days: float) -> Snapshot:
         now = time.time()
         of_model = predictions.c.model == model.id
@@ -137,21 +148,32 @@ class PredictionLog:
         traffic = counts.pop(TRAFFIC, Counts())
         return Snapshot(model, days, traffic, recent, dict(counts), waiting_since and max(now - waiting_since, 0))
 
-    def labelled_embeddings(self, days: float) -> Iterator[tuple[Entry, str, str | None]]:
-        """Each recent entry that has an embedding and a label, with that label and its group's attribute."""
-        query = predictions.select().where(
-            predictions.c.time >= time.time() - days * DAY,
-            predictions.c.embedding.is_not(None),
-            predictions.c.true_label.is_not(None),
-            ~predictions.c.other_labels,
+    def records(self, ids: Sequence[str]) -> dict[str, dict[str, Any]]:
+        """All that is held under each id that is there, as JSON values."""
+        with self.database.transaction() as connection:
+            return {row["id"]: _record(row) for row in _rows(connection, sorted(set(ids)))}
+
+    def labelled_embeddings(self) -> Iterator[tuple[str, Array, GroupKey]]:
+        """The graph's digest, the embedding and the group of each labelled prediction that has an embedding."""
+        columns = predictions.c
+        query = sa.select(columns.graph_digest, columns.embedding, columns.true_label, columns.group_attribute).where(
+            columns.embedding.is_not(None), columns.true_label.is_not(None), ~columns.other_labels
         )
         with self.database.transaction() as connection:
-            for row in connection.execute(query.execution_options(yield_per=_ROWS_A_STATEMENT)).mappings():
-                yield _entry(row), row["true_label"], row["group_attribute"]
+            for digest, embedding, label, attribute in connection.execute(query).yield_per(_ROWS_A_STATEMENT):
+                yield digest, np.frombuffer(embedding, _EMBEDDING_TYPE), (label, attribute)
 
     def _scalars(self, query: sa.Select[Any]) -> list[Any]:
         with self.database.transaction() as connection:
             return list(connection.scalars(query))
+
+
+def existing_log(url: str) -> PredictionLog:
+    """Open a log for a command that has no use for a new one, so that a mistyped path is an error."""
+    log = PredictionLog(url)
+    if log.database.file and not log.database.file.is_file():
+        raise UnskewError(f"{log.database.file}: no such store; `unskew serve` prints its store's URL as it starts")
+    return log
 
 
 def _models(connection: sa.Connection) -> list[ModelInfo]:
@@ -209,12 +231,16 @@ def _row(entry: Entry, groups: AttributeGroups) -> dict[str, Any]:
     }
 
 
+def _record(row: Row) -> dict[str, Any]:
+    times = {key: row[key] and datetime.fromtimestamp(row[key], UTC).isoformat() for key in ("time", "labelled_at")}
+    embedding = row["embedding"] and np.frombuffer(row["embedding"], _EMBEDDING_TYPE).tolist()
+    return {key: row[key] for key in row if key != "mix_attribute"} | times | {"embedding": embedding}
+
+
 def _entry(row: Row) -> Entry:
     same = ("id", "time", "model", "image_sha256", "other_labels", "supplied_attribute", "inferred_attribute")
     return Entry(
         **{name: row[name] for name in same},
         prediction=Prediction(row["label"], row["scores"]),
         plain=row["plain_label"] and Prediction(row["plain_label"], row["plain_scores"]),
-        embedding=row["embedding"] and np.frombuffer(row["embedding"], _EMBEDDING_TYPE),
-        graph_digest=row["graph_digest"],
     )
