@@ -1,0 +1,97 @@
+# Every replica reads the same store and so repeats its gauges: take their min or max, never their sum.
+# Counters and histograms belong to one replica, and are summed.
+groups:
+  - name: unskew-quality
+    rules:
+      # The accuracy that each group must keep. To give some groups a floor of their own, put a line such as
+      #   0.9 + 0 * max by (job, model, label, attribute) (unskew_group_labels{label="CLASS"}) or
+      # ahead of this one.
+      - record: unskew:group_floor
+        expr: |
+          0.7 + 0 * max by (job, model, label, attribute) (unskew_group_labels)
+
+      # A group has an accuracy only once it has enough labels. Supplied attributes are also judged alone, so that
+      # wrongly inferred ones cannot hide a failing group. There is no `for`: the figure already spans days.
+      - alert: UnskewGroupBelowFloor
+        expr: |
+          min by (job, model, label, attribute) (
+            unskew_group_accuracy or unskew_source_group_accuracy{source="supplied"}
+          ) < unskew:group_floor
+        labels:
+          severity: critical
+        annotations:
+          summary: "Model {{ $labels.model }} gets {{ $value | humanizePercentage }} of {{ $labels.label }} / {{ $labels.attribute }} right."
+
+      - alert: UnskewGroupUnjudged
+        expr: |
+          max by (job, model, label, attribute) (unskew_group_enough_evidence) == 0
+          and on (job, model) max by (job, model) (unskew_window_labels) >= 1000
+        for: 1h
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.label }} / {{ $labels.attribute }} has too few labels to tell whether it is failing."
+
+      - alert: UnskewLabelsDryingUp
+        expr: |
+          min by (job, model) (unskew_label_age_seconds) > 7 * 86400
+          and max by (job, model) (unskew_window_predictions) > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "Model {{ $labels.model }} has had no label for over a week."
+
+      - alert: UnskewMixDrift
+        expr: max by (job, model, of) (unskew_mix_drift) > 0.2
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "The {{ $labels.of }} mix of the last day has moved by {{ $value | humanizePercentage }}. Label a sample to see whether accuracy has."
+
+  - name: unskew-service
+    rules:
+      - alert: UnskewDown
+        expr: up{job="unskew"} == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} cannot be scraped."
+
+      - alert: UnskewErrors
+        expr: |
+          sum by (job) (rate(unskew_requests_total{status=~"5..|429"}[5m]))
+          / sum by (job) (rate(unskew_requests_total[5m])) > 0.02
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests fail or are turned away."
+
+      - alert: UnskewSlow
+        expr: |
+          histogram_quantile(0.95, sum by (job, le) (
+            rate(unskew_request_duration_seconds_bucket{route=~"/|/v1/classify"}[5m])
+          )) > 2
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "One classification in twenty takes over 2 s."
+
+      - alert: UnskewStoreDown
+        expr: min by (job) (unskew_store_up) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The prediction log cannot be read, so no group is being watched."
+
+      - alert: UnskewPredictionsUnlogged
+        expr: sum by (job) (increase(unskew_unlogged_predictions_total[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Predictions were answered but not logged, so their labels will be refused."
