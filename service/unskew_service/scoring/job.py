@@ -1,0 +1,69 @@
+"""One run of a scoring job: plan it or take it up again, and score what is missing."""
+
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tqdm import tqdm
+
+from unskew.console import notice
+from unskew.errors import UnskewError
+from unskew.task import Task
+from unskew_service.scoring.engines import Engine
+from unskew_service.scoring.inputs import list_inputs
+from unskew_service.scoring.output import Job, Output, Settings
+from unskew_service.scoring.planning import plan_job, resume_job
+from unskew_service.scoring.scorer import Step
+
+
+@dataclass(frozen=True)
+class Run:
+    """What this run added to the output. `seconds` leaves out listing the inputs."""
+
+    images: int
+    seconds: float
+
+
+def prepare(
+    output: Output,
+    inputs: Sequence[str],
+    task: Task,
+    settings: Settings,
+    *,
+    part_size: int | None,
+    retry_errors: bool,
+    force: bool,
+) -> tuple[Job, list[int]]:
+    """Return the job and the parts that are still to do. With no finished part there is nothing to mix with."""
+    with list_inputs(inputs, task) as listing:
+        if force or not output.finished():
+            job = plan_job(output, listing, settings, part_size)
+            return job, list(range(len(job.weights)))
+        job, pending = resume_job(output, listing, settings, retry_errors)
+    notice(f"Resuming: {len(pending):,} of {len(job.weights):,} parts are still to do.")
+    return job, pending
+
+
+def score_parts(engine: Engine, output: Output, job: Job, parts: Sequence[int]) -> Run:
+    if not parts:
+        return Run(0, 0.0)
+    started = time.perf_counter()
+    images = _with_progress(engine.score(output, job, parts), job, sum(job.weights[part] for part in parts))
+    seconds = time.perf_counter() - started
+    if missing := len(job.weights) - len(output.finished()):
+        raise UnskewError(f"{output.location}: {missing} part(s) are missing after the run; run it again")
+    return Run(images, seconds)
+
+
+def _with_progress(steps: Iterable[Step], job: Job, weight: int) -> int:
+    """Take all steps and count their images. How many images shards hold is estimated from the bytes read so far."""
+    images = done = 0
+    total, interval = (weight if job.kind == "images" else None), (0.2 if sys.stderr.isatty() else 10)
+    with tqdm(desc="Scoring", total=total, unit="image", delay=2, mininterval=interval, smoothing=0) as bar:
+        for step in steps:
+            images, done = images + step.images, done + step.weight
+            bar.total = max(images, round(images * weight / max(done, 1)))
+            bar.update(step.images)
+        bar.total = images
+    return images

@@ -1,0 +1,166 @@
+"""The output folder, local or remote. docs/scoring.md describes its format."""
+
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+
+from unskew.errors import UnskewError, describe_invalid, first_line, listed
+from unskew_service.scoring.inputs import Kind
+from unskew_service.scoring.storage import absolute, is_url, locate
+
+FORMAT_VERSION = 1
+_OBJECT_STORES = ("s3://", "s3a://", "gs://", "gcs://", "abfs://", "az://")
+_PART = re.compile(r"part-(\d{7,})\.parquet")
+
+
+class Settings(BaseModel, frozen=True):
+    """What decides the rows, besides the inputs. One output has one of these."""
+
+    model: str
+    embeddings: bool
+    group_by: str | None
+
+
+class Job(Settings, frozen=True):
+    """`weights` has each part's share of the work: its images, or its shard's bytes."""
+
+    format_version: int = FORMAT_VERSION
+    id: str
+    kind: Kind
+    weights: list[int]
+
+
+class Output:
+    """Everything but the parts lies under `_job`, a name that Parquet readers pass over."""
+
+    def __init__(self, location: str) -> None:
+        self.location = absolute(location).rstrip("/")
+        self._files, self._root = locate(self.location)
+
+    @contextmanager
+    def claimed(self) -> Iterator[Self]:
+        """Make the folder, keep other runs out of it where it is local, and clear what a killed run left."""
+        if self._files.isfile(self._root):
+            raise UnskewError(f"{self.location}: a file is in the way; --out names a folder")
+        if others := [name for name in self._names() if not name.startswith(("_", ".")) and not _PART.fullmatch(name)]:
+            raise UnskewError(f"{self.location}: it holds other files ({listed(others, 3)}); name a new folder")
+        self._make_folder(f"{self._root}/_job")
+        with self._locked():
+            self._remove("_job/drafts")
+            yield self
+
+    def read_job(self) -> Job | None:
+        name = f"{self.location}/_job/job.json"
+        try:
+            document = json.loads(self._read("_job/job.json"))
+            if (version := document["format_version"]) > FORMAT_VERSION:
+                raise UnskewError(f"{name}: format version {version} is newer than this release reads; upgrade unskew")
+            return Job.model_validate(document)
+        except FileNotFoundError:
+            return None
+        except (ValueError, KeyError, TypeError) as error:
+            cause = describe_invalid(error) if isinstance(error, ValidationError) else first_line(error)
+            raise UnskewError(f"{name}: damaged ({cause}); name a new --out, or pass --force") from error
+
+    def start(self, job: Job) -> None:
+        """Replace the folder's job. The old parts go first, so that a kill cannot leave them under the new job."""
+        for part in self.finished():
+            self._remove(_part_name(part))
+        self._write("_job/job.json", job.model_dump_json().encode())
+        for other in set(self._names("_job/plans")) - {job.id}:
+            self.remove_plan(other)
+
+    def finished(self) -> list[int]:
+        return sorted(int(match[1]) for name in self._names() if (match := _PART.fullmatch(name)))
+
+    def has_part(self, part: int) -> bool:
+        return self._files.isfile(f"{self._root}/{_part_name(part)}")
+
+    def read_part(self, part: int, columns: Sequence[str] | None = None) -> pa.Table:
+        try:
+            with self._files.open(f"{self._root}/{_part_name(part)}", "rb") as file:
+                return pq.ParquetFile(file).read(columns, use_threads=False)
+        except pa.ArrowException as error:
+            raise UnskewError(f"{self.location}/{_part_name(part)}: damaged; delete it and run again") from error
+
+    def write_part(self, part: int, rows: pa.Table) -> None:
+        content = pa.BufferOutputStream()
+        pq.write_table(rows.replace_schema_metadata({"unskew_format_version": str(FORMAT_VERSION)}), content)
+        self._write(_part_name(part), content.getvalue().to_pybytes())
+
+    def read_plan(self, job_id: str, part: int) -> pa.Table:
+        name = _plan_name(job_id, part)
+        try:
+            return pa.ipc.open_file(self._read(name)).read_all()
+        except (pa.ArrowException, FileNotFoundError) as error:
+            raise UnskewError(f"{self.location}/{name}: missing or damaged; start again with --force") from error
+
+    def write_plan(self, job_id: str, part: int, plan: pa.Table) -> None:
+        content = pa.BufferOutputStream()
+        options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+        with pa.ipc.new_file(content, plan.schema, options=options) as writer:
+            writer.write_table(plan)
+        self._write(_plan_name(job_id, part), content.getvalue().to_pybytes())
+
+    def remove_plan(self, job_id: str) -> None:
+        self._remove(f"_job/plans/{job_id}")
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        if is_url(self.location):
+            yield
+            return
+        try:
+            lock = FileLock(f"{self._root}/_job/lock").acquire(blocking=False)
+        except Timeout as error:
+            raise UnskewError(f"{self.location}: another `unskew score` is writing to it") from error
+        with lock:
+            yield
+
+    def _names(self, folder: str = "") -> list[str]:
+        path = f"{self._root}/{folder}".rstrip("/")
+        with suppress(FileNotFoundError):
+            names = (name.rstrip("/") for name in self._files.ls(path, detail=False))
+            return sorted(name.rpartition("/")[2] for name in names if name != path)
+        return []
+
+    def _read(self, name: str) -> bytes:
+        return self._files.cat_file(f"{self._root}/{name}")
+
+    def _write(self, name: str, content: bytes) -> None:
+        """The file appears whole or not at all, even if the power fails."""
+        draft, target = f"{self._root}/_job/drafts/{uuid.uuid4().hex}", f"{self._root}/{name}"
+        for path in (draft, target):
+            self._make_folder(path.rpartition("/")[0])
+        with self._files.open(draft, "wb") as file:
+            file.write(content)
+            if not is_url(self.location):
+                file.flush()
+                os.fsync(file.fileno())
+        self._files.mv(draft, target)
+
+    def _make_folder(self, path: str) -> None:
+        # An object store has no folders, and asking for one would create a mistyped bucket.
+        if not self.location.startswith(_OBJECT_STORES):
+            self._files.makedirs(path, exist_ok=True)
+
+    def _remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self._files.rm(f"{self._root}/{name}", recursive=True)
+
+
+def _part_name(part: int) -> str:
+    return f"part-{part:07}.parquet"
+
+
+def _plan_name(job_id: str, part: int) -> str:
+    return f"_job/plans/{job_id}/{part:07}.arrow"

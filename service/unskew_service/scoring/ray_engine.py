@@ -1,0 +1,162 @@
+"""The Ray engine. Ray Data hands part numbers to a pool of actors, each of which runs the local engine's scorer."""
+
+import logging
+import os
+import secrets
+import site
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from unskew.bundle import Bundle
+from unskew.console import notice
+from unskew.errors import UnskewError, first_line
+from unskew.predictor import Predictor
+from unskew.sessions import cuda_is_installed
+from unskew_service.scoring.output import Job, Output
+from unskew_service.scoring.scorer import Scorer, Step
+
+
+class RayEngine:
+    """Without an `address` it starts a cluster of its own, which listens on loopback only."""
+
+    def __init__(self, bundle: Bundle, device: str, workers: int | None, address: str | None) -> None:
+        self._bundle, self._device, self._workers = bundle, device, workers
+        self._address = None if address == "local" else address
+        # Ray reads these when it is imported.
+        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        if not self._address:
+            os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        import ray.data  # noqa: F401  So that a missing extra shows before the inputs are listed.
+
+    def score(self, output: Output, job: Job, parts: Sequence[int]) -> Iterator[Step]:
+        import ray
+
+        nodes: Counter[str] = Counter()
+        with _joined(self._address) if self._address else _own_cluster():
+            try:
+                for batch in self._dataset(output, job, parts).iter_batches(batch_size=1, prefetch_batches=0):
+                    result = {name: column[0] for name, column in batch.items()}
+                    if result["failure"]:
+                        raise UnskewError(f"on the Ray node {result['node']}: {result['failure']}")
+                    nodes[result["node"]] += int(result["images"])
+                    yield Step(int(result["images"]), int(result["weight"]))
+            except ray.exceptions.RayError as error:
+                cause = first_line(getattr(error, "cause", None) or error)
+                raise UnskewError(f"the Ray job failed: {cause}; running it again does what is missing") from error
+        for node, images in nodes.most_common():
+            notice(f"Node {node} scored {images:,} images.")
+
+    def _dataset(self, output: Output, job: Job, parts: Sequence[int]) -> Any:
+        import ray.data
+
+        context = ray.data.DataContext.get_current()
+        context.enable_progress_bars = context.print_on_execution_start = False
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
+
+        resources = ray.cluster_resources()
+        cpus, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
+        device = self._chosen_device(gpus)
+        slots = gpus if device == "cuda" else cpus
+        if not slots and not (self._address and self._workers):
+            advice = "; pass --workers to wait for an autoscaler" if self._address else ""
+            raise UnskewError(f"the Ray cluster has no {'GPU' if device == 'cuda' else 'CPU'}{advice}")
+        actors = min(self._workers or slots, len(parts))
+        # A GPU needs several cores to decode for it.
+        cores = _cores_per_gpu(ray.nodes()) if device == "cuda" else 1
+        notice(f"Running on {device} at {self._bundle.encoder.precision_on(device)}, in up to {actors} Ray actor(s).")
+        # Items are blocks from the start. A read task would wait for ever for a CPU once the actors hold them all.
+        return ray.data.from_items([{"part": part} for part in parts], override_num_blocks=len(parts)).map_batches(
+            PartActor,
+            fn_constructor_args=(self._bundle.folder, device, cores, output.location, job),
+            batch_size=1,
+            compute=ray.data.ActorPoolStrategy(
+                min_size=1, initial_size=min(actors, slots or 1), max_size=actors, max_tasks_in_flight_per_actor=1
+            ),
+            num_cpus=cores,
+            num_gpus=int(device == "cuda"),
+        )
+
+    def _chosen_device(self, gpus: int) -> str:
+        if self._device != "auto":
+            return self._device
+        # A driver that joins a cluster may well lack the runtime that the nodes have.
+        usable = gpus and self._bundle.encoder.precision_on("cuda") and (self._address or cuda_is_installed())
+        return "cuda" if usable else "cpu"
+
+
+class PartActor:
+    """Ray runs a part again when its actor dies. That is safe: a part has one name, and appears whole or not at all."""
+
+    def __init__(self, bundle: Path, device: str, cores: int, location: str, job: Job) -> None:
+        self._bundle, self._device, self._cores, self._location, self._job = bundle, device, cores, location, job
+        self._scorer: Scorer | None = None
+
+    def __call__(self, batch: dict[str, Any]) -> dict[str, list[Any]]:
+        import ray
+
+        steps, failure = [], ""
+        try:
+            self._scorer = self._scorer or self._load()
+            steps = list(self._scorer.score(batch["part"].tolist()))
+        except (UnskewError, OSError) as error:  # Raised, it would reach the user inside pages of Ray's tracebacks.
+            failure = str(error)
+        return {
+            "node": [f"{ray.get_runtime_context().get_node_id()[:8]} ({ray.util.get_node_ip_address()})"],
+            "images": [sum(step.images for step in steps)],
+            "weight": [sum(step.weight for step in steps)],
+            "failure": [failure],
+        }
+
+    def _load(self) -> Scorer:
+        output = Output(self._location)
+        if output.read_job() != self._job:
+            raise UnskewError(f"{self._location} does not hold this job; --out must be on storage that all nodes share")
+        bundle = Bundle.open(self._bundle)
+        if bundle.id != self._job.model:
+            raise UnskewError(f"{self._bundle} is the model {bundle.id}, not {self._job.model}; copy the bundle again")
+        return Scorer(Predictor(bundle, self._device, self._cores), output, self._job)
+
+
+def _cores_per_gpu(nodes: list[dict[str, Any]]) -> int:
+    """The share that fits on every node with GPUs."""
+    resources = [node["Resources"] for node in nodes if node["Alive"] and node["Resources"].get("GPU")]
+    return max(min((int(each.get("CPU", 0) // each["GPU"]) for each in resources), default=1), 1)
+
+
+@contextmanager
+def _joined(address: str, **options: Any) -> Iterator[None]:
+    import ray
+
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise UnskewError(f"cannot use Ray at {address!r}: {first_line(error)}") from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _own_cluster() -> Iterator[None]:
+    """Start Ray in a private home that holds a cluster file. Without one, Ray asks cloud metadata addresses where it
+    runs, even with usage statistics off.
+    """
+    home = str(Path.home())
+    # What would otherwise be looked for in the home: `pip install --user`'s packages, and Ray's token.
+    os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    with TemporaryDirectory(prefix="unskew-ray-") as private:
+        Path(private, "ray_bootstrap_config.yaml").write_text("{}\n")
+        os.environ["HOME"] = private
+        try:
+            # The actors get the real home back, for the settings of remote file systems.
+            with _joined("local", include_dashboard=False, runtime_env={"env_vars": {"HOME": home}}):
+                os.environ["HOME"] = home
+                yield
+        finally:
+            os.environ["HOME"] = home

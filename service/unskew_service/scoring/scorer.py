@@ -1,0 +1,128 @@
+"""Turning planned parts into finished ones. Both engines run this."""
+
+import hashlib
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import chain, groupby
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from unskew.errors import ImageError
+from unskew.parallel import ordered_map
+from unskew.predictor import Answer, Predictor
+from unskew_service.scoring.columns import carried_names, output_schema
+from unskew_service.scoring.output import Job, Output
+from unskew_service.scoring.planning import planned_columns, planned_entries
+from unskew_service.scoring.shards import read_shard
+from unskew_service.scoring.storage import printable, read_image
+
+# Enough to hide the latency of an object store or a network mount behind inference.
+_READERS = 16
+
+
+class Step(NamedTuple):
+    """Progress: images that were answered, and their share of `Job.weights`."""
+
+    images: int
+    weight: int
+
+
+@dataclass(frozen=True)
+class _Item:
+    """The input of one row. `content` is None until it has been read."""
+
+    part: int
+    row: int
+    location: str
+    cells: Mapping[str, Any]
+    weight: int = 1
+    content: bytes | ImageError | None = None
+
+    def fetched(self) -> "_Item":
+        try:
+            return replace(
+                self, content=read_image(self.location) if self.location else ImageError("the path is empty")
+            )
+        except ImageError as error:
+            return replace(self, content=error)
+
+    def image(self) -> bytes:
+        if isinstance(self.content, ImageError):
+            raise self.content
+        assert self.content is not None
+        return self.content
+
+
+class Scorer:
+    def __init__(self, predictor: Predictor, output: Output, job: Job) -> None:
+        self._predictor, self._output, self._job = predictor, output, job
+        self._plain = predictor.bundle.heads.get("plain")
+        self._attribute = predictor.bundle.attribute_head(job.group_by)
+        carried = planned_columns(output.read_plan(job.id, 0))
+        self._carried_names = carried_names(carried)
+        self._schema = output_schema(predictor.labels, job.embeddings, carried)
+
+    def score(self, parts: Iterable[int]) -> Iterator[Step]:
+        """Write each part once all of its rows are there. A part that exists has its failed inputs scored again."""
+        # One stream through all parts, so that no core waits at the end of each.
+        for part, answered in groupby(self._answers(self._items(parts)), lambda pair: pair[0].part):
+            rows = dict(enumerate(self._earlier_rows(part)))
+            for item, answer in answered:
+                rows[item.row] = self._row(item, answer)
+                yield Step(1, item.weight)
+            self._output.write_part(part, pa.Table.from_pylist(list(rows.values()), self._schema))
+
+    def _items(self, parts: Iterable[int]) -> Iterator[_Item]:
+        if self._job.kind == "shards":
+            return chain.from_iterable(map(self._shard_items, parts))
+        return ordered_map(_Item.fetched, chain.from_iterable(map(self._image_items, parts)), _READERS)
+
+    def _image_items(self, part: int) -> list[_Item]:
+        entries = planned_entries(self._output.read_plan(self._job.id, part))
+        items = [_Item(part, row, entry.location, entry.cells) for row, entry in enumerate(entries)]
+        earlier = self._earlier_rows(part)
+        return [item for item in items if not earlier or earlier[item.row]["error"] is not None]
+
+    def _shard_items(self, part: int) -> Iterator[_Item]:
+        (shard,) = planned_entries(self._output.read_plan(self._job.id, part))
+        read = 0
+        for row, member in enumerate(read_shard(shard.location)):
+            yield _Item(part, row, member.location, member.cells, max(member.end - read, 0), member.content)
+            read = max(read, member.end)
+
+    def _earlier_rows(self, part: int) -> list[dict[str, Any]]:
+        """A shard is scored again as a whole, since mending it may have moved its members."""
+        if self._job.kind == "shards" or not self._output.has_part(part):
+            return []
+        return self._output.read_part(part).to_pylist()
+
+    def _answers(self, items: Iterable[_Item]) -> Iterator[tuple[_Item, Answer | ImageError]]:
+        waiting: deque[_Item] = deque()
+
+        def remembered() -> Iterator[_Item]:
+            for item in items:
+                waiting.append(item)
+                yield item
+
+        return ((waiting.popleft(), answer) for answer in self._predictor.predict_each(remembered(), _Item.image))
+
+    def _row(self, item: _Item, answer: Answer | ImageError) -> dict[str, Any]:
+        row = {self._carried_names[name]: cell for name, cell in item.cells.items()}
+        row |= {"path": printable(item.location), "model": self._job.model}
+        if isinstance(answer, ImageError):
+            return row | {"error": printable(str(answer))}
+        prediction, plain = answer.prediction, self._plain and answer.by(self._plain)
+        return row | {
+            "label": prediction.label,
+            "score": prediction.scores[prediction.label],
+            "scores": prediction.scores,
+            "attribute": self._attribute and answer.by(self._attribute).label,
+            "plain_label": plain and plain.label,
+            "plain_scores": plain and plain.scores,
+            "precision": self._predictor.image_encoder.precision,
+            "prediction_id": f"{self._job.id}-{item.part}-{item.row}",
+            "image_sha256": hashlib.sha256(item.image()).hexdigest(),
+            "embedding": answer.embedding if self._job.embeddings else None,
+        }

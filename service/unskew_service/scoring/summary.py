@@ -1,0 +1,122 @@
+"""The closing summary. It is read from the parts, so it covers the earlier runs too."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from tabulate import tabulate
+
+from unskew.bundle import Bundle
+from unskew.evaluation import group_table, percent
+from unskew.metrics import GroupKey, GroupReport, report_counts
+from unskew_service.scoring.job import Run
+from unskew_service.scoring.output import Job, Output
+from unskew_service.scoring.truths import Truths
+
+_MAX_LINES = 20
+
+
+@dataclass
+class _Tally:
+    counts: Counter[GroupKey] = field(default_factory=Counter)
+    main: Counter[GroupKey] = field(default_factory=Counter)
+    plain: Counter[GroupKey] = field(default_factory=Counter)
+
+    def add(self, group: GroupKey, row: dict[str, Any]) -> None:
+        self.counts[group] += 1
+        self.main[group] += row["label"] == group[0]
+        self.plain[group] += row["plain_label"] == group[0]
+
+
+class Summary:
+    def __init__(self, output: Output, job: Job, bundle: Bundle, run: Run) -> None:
+        self._output, self._job, self._bundle, self._run = output, job, bundle, run
+        self._classes = Counter(dict.fromkeys(bundle.head("main").labels, 0))
+        self._causes: Counter[str] = Counter()
+        self._examples: dict[str, str] = {}
+        self._unknown_labels = 0
+        truths, given, inferred = Truths(output, job, bundle.task), _Tally(), _Tally()
+        for row in self._rows(truths):
+            if row["error"] is not None:
+                self._add_failure(row)
+                continue
+            self._classes[row["label"]] += 1
+            if label := truths.label(row):
+                given.add((label, truths.attribute(row)), row)
+                inferred.add((label, row["attribute"]), row)
+            else:
+                self._unknown_labels += truths.is_labelled(row)
+        has_given, has_inferred = (any(value for _, value in tally.counts) for tally in (given, inferred))
+        self._attribute_source = "data" if has_given else "inferred" if has_inferred else "none"
+        self._tally = given if has_given else inferred
+        self.scored, self.failed = self._classes.total(), self._causes.total()
+
+    def to_json(self) -> dict[str, Any]:
+        main, plain = self._reports()
+        source = {"attribute_source": self._attribute_source, "inferred": self._attribute_source == "inferred"}
+        return {
+            "out": self._output.location,
+            "model": self._job.model,
+            "inputs": self.scored + self.failed,
+            "scored": self.scored,
+            "failed": self.failed,
+            "run": asdict(self._run),
+            "classes": dict(self._classes),
+            "failures": [
+                {"cause": cause, "count": count, "example": self._examples[cause]}
+                for cause, count in self._causes.most_common()
+            ],
+            "evaluation": main and asdict(main) | {"plain": plain and asdict(plain)} | source,
+            "unknown_labels": self._unknown_labels,
+        }
+
+    def to_text(self) -> str:
+        counts = f"{self.scored + self.failed:,} inputs: {self.scored:,} scored, {self.failed:,} failed"
+        sections = [f"{counts}, in {self._output.location}."]
+        if self._run.images:
+            images, seconds = self._run.images, self._run.seconds
+            sections[0] += f"\nThis run did {images:,} in {seconds:,.1f} s: {images / seconds:,.1f} a second."
+        if self.scored:
+            mix = [[label, count, percent(count / self.scored)] for label, count in self._classes.most_common()]
+            sections.append(_short_table(mix, ["answer", "images", "%"]))
+        if self.failed:
+            failures = [[cause, count, self._examples[cause]] for cause, count in self._causes.most_common()]
+            sections.append(_short_table(failures, ["failure", "inputs", "first"]))
+        if self._tally.counts:
+            sections.append(self._groups_text())
+        if self._unknown_labels:
+            sections.append(f"{self._unknown_labels:,} image(s) came with a label that is none of the classes.")
+        return "\n\n".join(sections)
+
+    def _rows(self, truths: Truths) -> Iterator[dict[str, Any]]:
+        columns = ["path", "label", "plain_label", "attribute", "error", *truths.columns]
+        for part in range(len(self._job.weights)):
+            yield from self._output.read_part(part, columns).to_pylist()
+
+    def _add_failure(self, row: dict[str, Any]) -> None:
+        # Without the advice, and without the details that differ from file to file.
+        cause = re.split(r";| \(", row["error"])[0]
+        self._causes[cause] += 1
+        self._examples.setdefault(cause, row["path"])
+
+    def _reports(self) -> tuple[GroupReport | None, GroupReport | None]:
+        counts = self._tally.counts
+        if not counts:
+            return None, None
+        plain = report_counts(self._classes, counts, self._tally.plain) if "plain" in self._bundle.heads else None
+        return report_counts(self._classes, counts, self._tally.main), plain
+
+    def _groups_text(self) -> str:
+        named = zip(("this model", "plain zero-shot"), self._reports(), strict=True)
+        reports = {name: report for name, report in named if report}
+        worst = [percent(report.worst_group and report.worst_group.accuracy) for report in reports.values()]
+        average = [percent(report.accuracy) for report in reports.values()]
+        remark = "\nThe attributes were inferred zero-shot." if self._attribute_source == "inferred" else ""
+        return group_table(reports, [["worst group", *worst], ["average", *average]]) + remark
+
+
+def _short_table(rows: list[list[Any]], header: list[str]) -> str:
+    rest = f"\nand {len(rows) - _MAX_LINES:,} more; --json lists them all" if len(rows) > _MAX_LINES else ""
+    return tabulate(rows[:_MAX_LINES], header, disable_numparse=True) + rest
