@@ -1,0 +1,106 @@
+"""Reading requests. FastAPI's own parsing gives a route one content type, and trusts the header to name it."""
+
+import re
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
+from pydantic_core import from_json
+from starlette.datastructures import ImmutableMultiDict, UploadFile
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from unskew.errors import UnskewError, describe_invalid
+from unskew_service.limits import MAX_IMAGE_BODY_BYTES, MAX_LABELS
+
+M = TypeVar("M", bound=BaseModel)
+
+_BOM = b"\xef\xbb\xbf"
+# No image format starts like this.
+_JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*[{\[]")
+# Parsed, a value takes tens of times its bytes, so a body within the limit could still fill the memory.
+_MAX_JSON_VALUES = 50_000
+
+
+def _split(labels: Any) -> Any:
+    """A single string is a JSON list, or labels with commas between them."""
+    if not isinstance(labels, str):
+        return labels
+    if labels.lstrip().startswith('["') and labels.count(",") < _MAX_JSON_VALUES:
+        return from_json(labels)
+    return [label.strip() for label in labels.split(",", MAX_LABELS)]
+
+
+def not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is blank")
+    return text
+
+
+Labels = Annotated[
+    list[Annotated[str, AfterValidator(not_blank)]], Field(min_length=2, max_length=MAX_LABELS), BeforeValidator(_split)
+]
+
+
+async def read_body(request: Request) -> bytes:
+    # Not `request.body()`, which would keep a copy for as long as the request waits.
+    return b"".join([chunk async for chunk in request.stream()])
+
+
+def parse_json(body: bytes) -> dict[str, Any]:
+    if sum(body.count(mark) for mark in (b",", b"[", b"{")) > _MAX_JSON_VALUES:
+        raise HTTPException(413, f"the JSON is over the limit of {_MAX_JSON_VALUES:,} values; send shorter lists")
+    try:
+        document = from_json(body.removeprefix(_BOM), cache_strings=False)
+    except ValueError as error:
+        raise HTTPException(400, f"the body is not valid JSON: {error}") from None
+    if not isinstance(document, dict):
+        raise UnskewError("the body must be a JSON object")
+    return document
+
+
+async def read_fields(request: Request, image_field: str) -> dict[str, Any]:
+    """Gather the query's fields and the body's. A body that is neither a form nor JSON is the image itself."""
+    fields = _single_values(request.query_params)
+    if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        return fields | await _read_form(request)
+    body = await read_body(request)
+    return fields | (parse_json(body) if _JSON_START.match(body) else {image_field: body})
+
+
+def validated(model: type[M], fields: dict[str, Any]) -> M:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise UnskewError(describe_invalid(error)) from None
+
+
+def json_body(model: type[BaseModel], **other_content: dict[str, Any]) -> dict[str, Any]:
+    """A route's `openapi_extra`. Definitions are written in place, where the document's references cannot reach."""
+    schema = model.model_json_schema()
+    content = {"application/json": {"schema": _inlined(schema, schema.pop("$defs", {}))}}
+    return {"requestBody": {"required": True, "content": content | other_content}}
+
+
+def _inlined(node: Any, definitions: dict[str, Any]) -> Any:
+    if isinstance(node, list):
+        return [_inlined(item, definitions) for item in node]
+    if not isinstance(node, dict):
+        return node
+    if "$ref" in node:
+        return _inlined(definitions[node["$ref"].rpartition("/")[2]], definitions)
+    return {key: _inlined(value, definitions) for key, value in node.items()}
+
+
+async def _read_form(request: Request) -> dict[str, Any]:
+    async with request.form(max_files=1, max_fields=2 * MAX_LABELS, max_part_size=MAX_IMAGE_BODY_BYTES) as form:
+        fields = _single_values(form)
+        return {name: await value.read() if isinstance(value, UploadFile) else value for name, value in fields.items()}
+
+
+def _single_values(pairs: ImmutableMultiDict[str, Any]) -> dict[str, Any]:
+    """A repeated field becomes a list. An empty one, as a browser's form sends, is left out."""
+    values: dict[str, list[Any]] = {}
+    for name, value in pairs.multi_items():
+        if value != "":
+            values.setdefault(name, []).append(value)
+    return {name: each[0] if len(each) == 1 else each for name, each in values.items()}

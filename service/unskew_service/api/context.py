@@ -1,0 +1,50 @@
+"""What the routes of one worker share."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from unskew.predictor import Answer, Prediction
+from unskew_service import metrics
+from unskew_service.fetching import Fetcher
+from unskew_service.labels import Scorer
+from unskew_service.monitoring.monitor import Monitor
+from unskew_service.monitoring.settings import MonitorSettings
+from unskew_service.settings import Settings, from_environment
+from unskew_service.worker import Worker, load_predictor
+
+
+class Context:
+    def __init__(self, settings: Settings, gpu: int) -> None:
+        predictor = load_predictor(settings, gpu)
+        self.settings = settings
+        self.worker = Worker(predictor, settings)
+        self.fetcher = Fetcher(settings.allowed_hosts)
+        self.monitor = Monitor(predictor, from_environment(MonitorSettings))
+        # Not the threads that serve feedback and scrapes, so that a flood of those cannot hold up answers.
+        self._log_writers = ThreadPoolExecutor(4, "log")
+        for label in predictor.labels:
+            # From zero, so that Prometheus sees the first prediction as an increase.
+            metrics.PREDICTIONS.labels(predictor.bundle.id, "main", label)
+
+    async def log(
+        self, answer: Answer, image: bytes, scorer: Scorer, id: str | None = None, attribute: str | None = None
+    ) -> dict[str, Any]:
+        """Log and count a prediction. Return its reply, which for a repeated id is the first one."""
+        scored = Answer(scorer.predict(answer), answer.embedding)
+        writing = self._log_writers.submit(
+            self.monitor.record, scored, image, id=id, attribute=attribute, other_labels=not scorer.is_main
+        )
+        entry = await asyncio.wrap_future(writing)
+        label = answer.prediction.label if scorer.is_main else ""
+        metrics.PREDICTIONS.labels(self.worker.bundle.id, scorer.name, label).inc()
+        return reply_fields(entry.id, entry.model, scorer, entry.prediction)
+
+    def close(self) -> None:
+        self.worker.close()
+        self.monitor.close()
+
+
+def reply_fields(id: str, model: str, scorer: Scorer, prediction: Prediction) -> dict[str, Any]:
+    reply = {"id": id, **vars(scorer.as_sent(prediction)), "model": model, "head": scorer.name}
+    return reply if scorer.own_classes else reply | {"validated": False}

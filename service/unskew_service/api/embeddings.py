@@ -1,0 +1,118 @@
+"""OpenAI's embeddings format, with infinity's `modality` for images."""
+
+import asyncio
+import base64
+from datetime import datetime
+from typing import Annotated, Any, Literal, get_args
+
+import numpy as np
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
+
+from unskew.arrays import Array, unit
+from unskew.errors import UnskewError
+from unskew.parallel import chunks
+from unskew_service.api.bodies import json_body, not_blank, parse_json, read_body, validated
+from unskew_service.api.context import Context
+from unskew_service.errors import OpenAIError, documented
+from unskew_service.fetching import is_data_uri, is_url
+from unskew_service.labels import shown
+from unskew_service.limits import MAX_EMBEDDING_INPUTS
+from unskew_service.worker import Worker
+
+ModelName = Literal["raw", "projected"]
+Inputs = Annotated[
+    list[Annotated[str, AfterValidator(not_blank)]],
+    Field(min_length=1, max_length=MAX_EMBEDDING_INPUTS),
+    BeforeValidator(lambda sent: [sent] if isinstance(sent, str) else sent, json_schema_input_type=str | list[str]),
+]
+
+
+class EmbeddingsRequest(BaseModel):
+    model: ModelName = Field(description="`raw` is the encoder's own space, and `projected` the main head's.")
+    input: Inputs = Field(description="Sentences, or images as data: URIs, base64 or URLs on an allowed host.")
+    modality: Literal["text", "image"] = "text"
+    encoding_format: Literal["float", "base64"] | None = None
+    dimensions: int | None = Field(default=None, description="Only the encoder's own number.")
+
+
+class Embedding(BaseModel):
+    object: Literal["embedding"]
+    index: int
+    embedding: list[float] | str
+
+
+class Embeddings(BaseModel):
+    object: Literal["list"]
+    model: ModelName
+    data: list[Embedding]
+    usage: dict[str, int]
+
+
+def embedding_routes(context: Context) -> APIRouter:
+    router, worker = APIRouter(tags=["OpenAI"]), context.worker
+    manifest, main = worker.bundle.manifest, worker.bundle.head("main")
+
+    @router.post("/embeddings", include_in_schema=False)
+    @router.post(
+        "/v1/embeddings",
+        response_model=Embeddings,
+        responses=documented(400, 401, 413, 429, model=OpenAIError),
+        openapi_extra=json_body(EmbeddingsRequest),
+    )
+    async def embeddings(request: Request) -> Response:
+        """A unit vector for each sentence or image."""
+        asked = validated(EmbeddingsRequest, parse_json(await read_body(request)))
+        if asked.dimensions not in (None, manifest.encoder.dimension):
+            raise UnskewError(f"dimensions: this encoder gives {manifest.encoder.dimension}, and cannot give fewer")
+        if asked.modality == "image":
+            vectors, matrix = await _embed_images(context, asked.input), main.image_matrix
+        else:
+            vectors, matrix = await _embed_text(worker, asked), main.text_matrix
+        if asked.model == "projected" and matrix is not None:
+            vectors = vectors @ matrix.T
+        data = [
+            {"object": "embedding", "index": index, "embedding": _encoded(vector, asked.encoding_format)}
+            for index, vector in enumerate(unit(vectors).astype("<f4"))
+        ]
+        usage = {"prompt_tokens": 0, "total_tokens": 0}
+        return JSONResponse({"object": "list", "model": asked.model, "data": data, "usage": usage})
+
+    @router.get("/v1/models", responses=documented(401, model=OpenAIError))
+    async def models() -> dict[str, Any]:
+        """The names that /v1/embeddings takes."""
+        common = {"object": "model", "created": int(datetime.fromisoformat(manifest.created).timestamp())}
+        return {"object": "list", "data": [{"id": name, "owned_by": "unskew"} | common for name in get_args(ModelName)]}
+
+    return router
+
+
+async def _embed_text(worker: Worker, asked: EmbeddingsRequest) -> Array:
+    for index, text in enumerate(asked.input):
+        if is_data_uri(text) or (is_url(text) and "modality" not in asked.model_fields_set):
+            raise UnskewError(f'input {index} is a URI, not a sentence; to embed the image, send "modality": "image"')
+    names = [f"input {index}, {shown(text)}," for index, text in enumerate(asked.input)]
+    return await worker.sentences.embed(asked.input, names)
+
+
+async def _embed_images(context: Context, images: list[str]) -> Array:
+    async def embed(sent: str) -> Array:
+        async with context.fetcher.content(sent) as image:
+            return (await context.worker.answer(image)).embedding
+
+    encoder = context.worker.predictor.image_encoder
+    vectors: list[Array] = []
+    # Only as many at once as fill the device, so that other callers' images go in between.
+    for chunk in chunks(images, max(encoder.batch_size, encoder.cores)):
+        for result in await asyncio.gather(*map(embed, chunk), return_exceptions=True):
+            if isinstance(result, UnskewError):
+                raise type(result)(f"input {len(vectors)}: {result}")
+            if isinstance(result, BaseException):
+                raise result
+            vectors.append(result)
+    return np.stack(vectors)
+
+
+def _encoded(vector: Array, encoding: str | None) -> list[float] | str:
+    return base64.b64encode(vector.tobytes()).decode() if encoding == "base64" else vector.tolist()

@@ -1,0 +1,43 @@
+"""What a caller may send, and how much of it a worker holds at once. docs/http.md states each limit."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from starlette.exceptions import HTTPException
+
+from unskew.images import MAX_IMAGE_BYTES
+
+MIB = 2**20
+# The largest image in base64, with room for the other fields.
+MAX_IMAGE_BODY_BYTES = MAX_IMAGE_BYTES * 4 // 3 // MIB * MIB + 3 * MIB
+MAX_OTHER_BODY_BYTES = 4 * MIB
+MAX_HELD_BYTES = 256 * MIB
+MAX_LABELS = 1000
+MAX_EMBEDDING_INPUTS = 256
+# Far past what any encoder reads. It only spares the tokenizer.
+MAX_SENTENCE_LENGTH = 5000
+SILENCE_SECONDS = 30
+
+
+class Allowance:
+    """A quantity that requests share. Past it, they get 429 at once. For use on the event loop only."""
+
+    def __init__(self, most: int, what: str) -> None:
+        self._left = most
+        self._what = what
+
+    def take(self, amount: int) -> None:
+        if amount > self._left:
+            raise HTTPException(429, f"too many {self._what} are waiting; retry shortly", {"Retry-After": "1"})
+        self._left -= amount
+
+    def give_back(self, amount: int) -> None:
+        self._left += amount
+
+    @contextmanager
+    def one(self) -> Iterator[None]:
+        self.take(1)
+        try:
+            yield
+        finally:
+            self.give_back(1)

@@ -1,0 +1,112 @@
+"""Real servers, each on a free loopback port with a store of its own."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+PATIENCE = 180
+
+
+@dataclass
+class Server:
+    url: str
+    client: httpx.Client
+    process: subprocess.Popen
+    store: str
+    log_file: Path
+
+    def log(self):
+        return self.log_file.read_text()
+
+    def samples(self):
+        families = text_string_to_metric_families(self.client.get("/metrics").raise_for_status().text)
+        return [sample for family in families for sample in family.samples]
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        return sum(each.value for each in self.samples() if each.name == name and labels.items() <= each.labels.items())
+
+    def workers(self):
+        return [child for child in psutil.Process(self.process.pid).children() if child.status() != "zombie"]
+
+    def wait_until_ready(self):
+        deadline = time.monotonic() + PATIENCE
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with suppress(httpx.TransportError):
+                if self.client.get("/readyz").is_success:
+                    return
+            time.sleep(0.1)
+        pytest.fail(f"the server did not become ready:\n{self.log()}")
+
+
+@pytest.fixture(scope="session")
+def launch(tmp_path_factory):
+    """Run a command that serves, such as `bentoml serve`, with its settings in the environment."""
+
+    @contextmanager
+    def run(*command, env=None, cwd=None, wait=True):
+        folder = tmp_path_factory.mktemp("server")
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        environment = {
+            **os.environ,
+            "BENTOML_HOME": str(folder / "bentoml"),
+            "UNSKEW_HOST": "127.0.0.1",
+            "UNSKEW_PORT": str(port),
+            "UNSKEW_STORE": f"sqlite:///{folder}/log.db",
+            **{name: str(value) for name, value in (env or {}).items()},
+        }
+        url = f"http://127.0.0.1:{environment['UNSKEW_PORT']}"
+        key = environment.get("UNSKEW_API_KEY", "").strip()
+        program = [str(Path(sys.executable).with_name(command[0])), *map(str, command[1:])]
+        with (
+            (folder / "log.txt").open("w") as log,
+            httpx.Client(base_url=url, headers=key and {"Authorization": f"Bearer {key}"}, timeout=PATIENCE) as client,
+        ):
+            process = subprocess.Popen(
+                program, env=environment, cwd=cwd or folder, stdout=log, stderr=log, start_new_session=True
+            )
+            server = Server(url, client, process, environment["UNSKEW_STORE"], folder / "log.txt")
+            try:
+                if wait:
+                    server.wait_until_ready()
+                yield server
+            finally:
+                _stop(process)
+
+    return run
+
+
+def _stop(process):
+    process.terminate()
+    try:
+        process.wait(PATIENCE / 3)
+    except subprocess.TimeoutExpired:
+        for child in psutil.Process(process.pid).children(recursive=True):
+            child.send_signal(signal.SIGKILL)
+        process.kill()
+        raise
+
+
+@pytest.fixture(scope="session")
+def serve(launch):
+    """`with serve(bundle, *flags, env={...}) as server`. Its client sends UNSKEW_API_KEY, if `env` has one."""
+    return lambda bundle, *flags, **options: launch("unskew", "serve", bundle, *flags, **options)
+
+
+@pytest.fixture(scope="session")
+def server(serve, tiny_bundle):
+    """Shared by every test that needs nothing special, so count by differences."""
+    with serve(tiny_bundle) as running:
+        yield running
