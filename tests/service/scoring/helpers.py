@@ -1,6 +1,7 @@
 """Reading outputs, packing shards, and running the command as a process that can be killed."""
 
 import io
+import os
 import sys
 import tarfile
 import time
@@ -17,8 +18,13 @@ def rows_of(out):
     return pq.read_table(out).to_pylist()
 
 
+def files_ending(suffix, folder):
+    """Unlike `rglob`, this copes with a running job that removes folders."""
+    return [Path(parent, name) for parent, _, names in os.walk(folder) for name in names if name.endswith(suffix)]
+
+
 def part_times(out):
-    return {part.name: part.stat().st_mtime_ns for part in out.rglob("*.parquet")}
+    return {part.name: part.stat().st_mtime_ns for part in files_ending(".parquet", out)}
 
 
 def jpeg(seed):

@@ -5,15 +5,20 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
-from tests.service.scoring.helpers import wait_for
+_TWO_NODES = """
+from ray.cluster_utils import Cluster
 
-# The namespace is empty, so any port is free.
-RAY_ADDRESS = "127.0.0.1:6379"
+cluster = Cluster()
+for _ in range(2):
+    cluster.add_node(num_cpus=1, include_dashboard=False)
+print(cluster.address, flush=True)
+input()
+"""
 
 
 def can_seal():
@@ -54,28 +59,20 @@ def sealed_network():
 
 @contextmanager
 def two_nodes(start):
-    """A cluster of two nodes with one CPU each. Yield their processes and the environment that joins it."""
+    """A cluster of two nodes with one CPU each. Yield its process and the environment that joins it."""
     joining = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "a-test-token"}
-    common = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1", "--disable-usage-stats"]
-    common += ["--node-ip-address=127.0.0.1", f"--object-store-memory={200 * 2**20}"]
-    roles = [["--head", "--include-dashboard=false"], [f"--address={RAY_ADDRESS}"]]
-    with tempfile.TemporaryDirectory() as home, ExitStack() as stack:
+    with tempfile.TemporaryDirectory() as home:
         # Without this file Ray asks cloud metadata addresses where it runs.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
-        env = joining | {"HOME": home, "RAY_USAGE_STATS_ENABLED": "0", "PYTHONUNBUFFERED": "1"}
-        nodes = []
-        for role in roles:
-            log = Path(home, f"{len(nodes)}.log")
-            nodes.append(stack.enter_context(start(*common, *role, env=env, stdout=stack.enter_context(log.open("w")))))
-            wait_for(lambda: "Ray runtime started" in log.read_text(), nodes[-1])  # noqa: B023
-        yield nodes, joining | {"RAY_ADDRESS": RAY_ADDRESS}
+        env = joining | {"HOME": home, "RAY_USAGE_STATS_ENABLED": "0"}
+        with start(sys.executable, "-c", _TWO_NODES, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as cluster:
+            yield cluster, joining | {"RAY_ADDRESS": cluster.stdout.readline().strip()}
 
 
-def processes_named(name, *parents):
+def processes_named(name, parent):
     found = []
-    for parent in parents:
-        for child in psutil.Process(parent.pid).children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                if name in "".join(child.cmdline()[:1]):
-                    found.append(child)
+    for child in psutil.Process(parent.pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if name in "".join(child.cmdline()[:1]):
+                found.append(child)
     return found

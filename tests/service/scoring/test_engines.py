@@ -72,9 +72,9 @@ def test_two_nodes_share_a_job_that_survives_a_killed_worker(start, tiny_bundle,
     table = save_long_table(tmp_path / "table.csv", photos, 3000)
     command = [UNSKEW, "score", tiny_bundle, table, "--out", out, "--engine=ray", "--part-size=50"]
 
-    with two_nodes(start) as (nodes, env), start(*command, env=env, **PIPES) as job:
-        wait_for(lambda: part_times(out), job)
-        wait_for(lambda: processes_named("(PartActor)).submit", *nodes), job)[0].kill()
+    with two_nodes(start) as (cluster, env), start(*command, env=env, **PIPES) as job:
+        wait_for(lambda: len(part_times(out)) > 20, job)
+        wait_for(lambda: processes_named("ray::MapWorker(MapBatches(PartActor)).submit", cluster), job)[0].kill()
         assert len(part_times(out)) < 60
         _, stderr = job.communicate(timeout=600)
 

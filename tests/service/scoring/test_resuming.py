@@ -2,11 +2,21 @@ import json
 import random
 import subprocess
 import time
+from functools import partial
 
 import pyarrow.parquet as pq
 import pytest
 
-from tests.service.scoring.helpers import UNSKEW, jpeg, part_times, rows_of, save_images, save_long_table, wait_for
+from tests.service.scoring.helpers import (
+    UNSKEW,
+    files_ending,
+    jpeg,
+    part_times,
+    rows_of,
+    save_images,
+    save_long_table,
+    wait_for,
+)
 from unskew import Classifier
 from unskew_service.scoring.output import Output
 
@@ -16,15 +26,19 @@ def photos(tmp_path):
     return save_images(tmp_path / "photos", 6)
 
 
+def has_more(out, suffix, count):
+    return len(files_ending(suffix, out)) > count
+
+
 def test_each_input_comes_once_however_often_the_job_is_killed(score, tiny_bundle, photos, tmp_path, out):
-    table = save_long_table(tmp_path / "table.csv", photos, 1500)
+    table = save_long_table(tmp_path / "table.csv", photos, 1000)
     command = [UNSKEW, "score", tiny_bundle, table, "--out", out, "--part-size", "5", "--workers", "1"]
     moments, kept = random.Random(0), {}
     for kill in range(4):
         with subprocess.Popen(command) as process:
             try:
                 # The first kill comes while the inputs are being listed.
-                wait_for(lambda: len(part_times(out)) > len(kept) if kill else any(out.rglob("*.arrow")), process)  # noqa: B023
+                wait_for(partial(has_more, out, ".parquet" if kill else ".arrow", len(kept)), process)
                 time.sleep(moments.uniform(0, 0.05))
             finally:
                 process.kill()
@@ -35,10 +49,10 @@ def test_each_input_comes_once_however_often_the_job_is_killed(score, tiny_bundl
 
     summary = score(table)
 
-    assert 0 < summary["run"]["images"] == 1500 - 5 * len(kept)
+    assert 0 < summary["run"]["images"] == 1000 - 5 * len(kept)
     assert part_times(out).items() >= kept.items()
     expected = [prediction.scores for prediction in Classifier.load(tiny_bundle).classify(photos)]
-    assert [(row["number"], row["scores"]) for row in rows_of(out)] == [(str(n), expected[n % 6]) for n in range(1500)]
+    assert [(row["number"], row["scores"]) for row in rows_of(out)] == [(str(n), expected[n % 6]) for n in range(1000)]
 
 
 def test_only_missing_parts_are_scored_and_the_summary_covers_all(score, photos, out):
