@@ -1,0 +1,1 @@
+"""Finding and naming the biases of a classifier from class labels alone."""

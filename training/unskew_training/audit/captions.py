@@ -1,0 +1,83 @@
+"""Captions from any transformers captioner, through the on-disk cache."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from PIL import Image
+
+from unskew.cache import Cache
+from unskew.console import progress
+from unskew.errors import UnskewError, first_line
+from unskew.parallel import chunks
+from unskew_training.backbones.source import resolve
+
+_REQUEST = "Describe the image and its background in one sentence."
+_MAX_TOKENS = 32
+# Decoding is bound by memory traffic, so a batch costs little more than one image, even on a CPU.
+_BATCH_SIZE = 8
+
+
+class Captioner:
+    """The model is loaded only if the cache lacks a caption."""
+
+    def __init__(self, name: str, device: str) -> None:
+        self._source = resolve(f"hf:{name.removeprefix('hf:')}")
+        self.name, self._device = self._source.name.removeprefix("hf:"), device
+        self._cache = Cache("caption", self._source.revision, _REQUEST, str(_MAX_TOKENS))
+
+    def __call__(self, images: Iterable[Image.Image], count: int) -> list[str]:
+        captions = chain.from_iterable(map(self._through_cache, chunks(images, _BATCH_SIZE)))
+        return list(progress(captions, "Captioning", count))
+
+    def _through_cache(self, images: list[Image.Image]) -> list[str]:
+        keys = [self._cache.key(b"%d " % image.width + image.tobytes()) for image in images]
+        if missing := {key: image for key, image in zip(keys, images, strict=True) if self._cache.get(key) is None}:
+            for key, caption in zip(missing, self._generate(list(missing.values())), strict=True):
+                self._cache.put(key, caption.strip().encode())
+        return [(self._cache.get(key) or b"").decode() for key in keys]
+
+    def _generate(self, images: list[Image.Image]) -> list[str]:
+        model, processor = self._loaded
+        if getattr(processor, "chat_template", None):
+            turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": _REQUEST}]}
+            prompt = processor.apply_chat_template([turn], add_generation_prompt=True)
+            nested = [[image] for image in images]
+            inputs = processor(images=nested, text=[prompt] * len(images), padding=True, return_tensors="pt")
+        else:
+            inputs = processor.image_processor(images, return_tensors="pt")
+        tokens = model.generate(**inputs.to(model.device), max_new_tokens=_MAX_TOKENS, do_sample=False, num_beams=1)
+        if "input_ids" in inputs and not model.config.is_encoder_decoder:
+            tokens = tokens[:, inputs["input_ids"].shape[1] :]
+        return processor.tokenizer.batch_decode(tokens, skip_special_tokens=True)
+
+    @cached_property
+    def _loaded(self) -> tuple[Any, Any]:
+        import torch
+        from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoProcessor, AutoTokenizer
+
+        from unskew_training.backbones.from_transformers import quieten
+        from unskew_training.devices import torch_device
+
+        quieten()
+        location = self._source.location
+        pinned: dict[str, Any] = {} if Path(location).is_dir() else {"revision": self._source.revision}
+        try:
+            model = AutoModelForImageTextToText.from_pretrained(location, dtype=torch.float32, **pinned)
+            processor: Any = AutoProcessor.from_pretrained(location, **pinned)
+            if not hasattr(processor, "image_processor"):
+                # An encoder and a decoder that were joined after the fact have no processor in common.
+                processor = SimpleNamespace(
+                    image_processor=AutoImageProcessor.from_pretrained(location, **pinned),
+                    tokenizer=AutoTokenizer.from_pretrained(location, **pinned),
+                )
+        except Exception as error:  # A missing, partial or foreign checkpoint surfaces as almost any type.
+            raise UnskewError(f"{location}: cannot load it as a captioner: {first_line(error)}") from error
+        processor.tokenizer.padding_side = "left"
+        if hasattr(processor.image_processor, "do_image_splitting"):
+            # Splitting would encode up to 17 tiles of each image.
+            processor.image_processor.do_image_splitting = False
+        return model.to(torch_device(self._device)), processor

@@ -1,0 +1,46 @@
+"""The shuffled-errors control.
+
+Every method returns something, even for errors that fell at random. So each is run again with the answers shuffled
+within each class, and a finding counts only if it is stronger than the strongest that any shuffle gave, in any class.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from unskew.arrays import Array, unit
+from unskew.console import progress
+from unskew_training.audit.mixture import Cluster
+from unskew_training.audit.outcomes import Outcomes
+
+# Random errors then pass once in 50 audits, for each method.
+SHUFFLES = 49
+
+
+def bar_to_beat(strengths: Callable[[Outcomes], Array], outcomes: Outcomes, among: Array, seed: int) -> float:
+    """The greatest strength on any shuffle of the answers to the images in the mask `among`."""
+    random = np.random.default_rng(seed)
+    rounds = progress(range(SHUFFLES), "Shuffling errors", unit="shuffle")
+    return max(float(strengths(outcomes.shuffled(among, random)).max()) for _ in rounds)
+
+
+def association(wrong: Array, scores: Array) -> Array:
+    """How strongly each column of `scores` rises with errors: their correlation, in standard errors."""
+    errors, columns = wrong - wrong.mean(), (scores - scores.mean(axis=0)).T
+    return unit(columns) @ unit(errors) * np.sqrt(len(wrong))
+
+
+def cluster_strengths(clusters: Sequence[Cluster], embeddings: Array, outcomes: Outcomes, seen: Array) -> Array:
+    """How strongly errors rise with looking like each cluster, among the images of its class in the mask `seen`.
+
+    A cluster's own accuracy proves nothing, since errors helped to choose its images. No image counts towards its own
+    likeness, for the same reason.
+    """
+    strengths = []
+    for cluster in clusters:
+        rows = np.flatnonzero(seen & (outcomes.targets == cluster.label))
+        points = embeddings[rows] - embeddings[rows].mean(axis=0)
+        members = np.isin(rows, cluster.ranking[: cluster.size])
+        likeness = points @ points[members].sum(axis=0) - members * (points**2).sum(axis=1)
+        strengths.append(association(outcomes.wrong[rows], likeness[:, None])[0])
+    return np.array(strengths)

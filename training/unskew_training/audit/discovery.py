@@ -1,0 +1,109 @@
+"""Running a method and its control, and putting what it finds into words and figures."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from unskew.arrays import Array
+from unskew.metrics import wilson
+from unskew_training.audit import b2t
+from unskew_training.audit.control import bar_to_beat, cluster_strengths
+from unskew_training.audit.evidence import Evidence
+from unskew_training.audit.findings import Keyword, Slice
+from unskew_training.audit.mixture import Cluster
+from unskew_training.audit.outcomes import MIN_IMAGES, Outcomes
+
+_KEYWORD_SLICES = 5
+
+
+@dataclass(frozen=True)
+class Discovery:
+    """`bar` is the strength that the control reached."""
+
+    bar: float
+    slices: list[Slice]
+    keywords: dict[str, list[Keyword]] = field(default_factory=dict)
+
+
+def discover_keywords(evidence: Evidence) -> Discovery:
+    outcomes, lexicon = evidence.outcomes, evidence.lexicon
+    similarities = evidence.embeddings @ lexicon.vectors.T
+    # A shuffle has no captions of its own to choose words from, so it may choose among all words.
+    everywhere = np.ones(len(similarities), bool)
+    bar = bar_to_beat(
+        lambda other: b2t.word_strengths(similarities, other), outcomes, everywhere, evidence.settings.seed
+    )
+    keywords, slices = {}, []
+    for label, strengths in zip(outcomes.audited, b2t.word_strengths(similarities, outcomes), strict=True):
+        rows = outcomes.rows(label)
+        scores = b2t.clip_scores(similarities[rows], outcomes.wrong[rows])
+        words = sorted(_candidates(evidence, label), key=lambda word: -scores[word])
+        showing = {word: b2t.images_showing(similarities[:, word], label, rows) for word in words}
+        keywords[evidence.subject.task.labels[label]] = [
+            Keyword(
+                keyword=lexicon.words[word],
+                score=scores[word],
+                names_class=lexicon.names_class[word],
+                **_measured(outcomes, showing[word], strengths[word], bar),
+            )
+            for word in words
+        ]
+        telling = [word for word in words if scores[word] > 0 and not lexicon.names_class[word]] or words[:1]
+        slices += [
+            _slice(evidence, "b2t", lexicon.words[word], showing[word], strengths[word], bar)
+            for word in telling[:_KEYWORD_SLICES]
+        ]
+    return Discovery(bar, slices, keywords)
+
+
+def discover_slices(evidence: Evidence, method: str, find: Callable[[Outcomes], list[Cluster]]) -> Discovery:
+    outcomes, embeddings, sample = evidence.outcomes, evidence.embeddings, evidence.sample
+
+    def describe(cluster: Cluster) -> str:
+        direction = embeddings[_members(cluster)].mean(axis=0) - embeddings[outcomes.rows(cluster.label)].mean(axis=0)
+        return evidence.lexicon.describe(direction)
+
+    clusters = find(outcomes)
+    bar = bar_to_beat(
+        lambda other: cluster_strengths(find(other), embeddings, other, sample),
+        outcomes,
+        sample,
+        evidence.settings.seed,
+    )
+    strengths = cluster_strengths(clusters, embeddings, outcomes, sample)
+    pairs = zip(clusters, strengths, strict=True)
+    return Discovery(bar, [_slice(evidence, method, describe(each), each, strength, bar) for each, strength in pairs])
+
+
+def _candidates(evidence: Evidence, label: int) -> list[int]:
+    """Indices into the lexicon: the captions' keywords, or with none, the words nearest to the errors' views."""
+    if keywords := evidence.caption_keywords[label]:
+        return [evidence.lexicon.index[keyword] for keyword in keywords]
+    outcomes, sample = evidence.outcomes, evidence.sample
+    own = outcomes.targets[sample] == label
+    embeddings = evidence.sample_embeddings[own]
+    return b2t.nearest_words(embeddings, outcomes.wrong[sample][own], evidence.lexicon.vectors).tolist()
+
+
+def _members(cluster: Cluster) -> Array:
+    return cluster.ranking[: max(cluster.size, MIN_IMAGES)]
+
+
+def _measured(outcomes: Outcomes, cluster: Cluster, strength: float, bar: float) -> dict[str, Any]:
+    right = ~outcomes.wrong[_members(cluster)]
+    low, high = wilson(int(right.sum()), len(right))
+    gap = 1 - outcomes.wrong[outcomes.rows(cluster.label)].mean() - right.mean()
+    figures = {"count": len(right), "accuracy": right.mean(), "low": low, "high": high, "gap": gap}
+    return figures | {"strength": strength, "beats_control": bool(strength > bar and gap > 0)}
+
+
+def _slice(evidence: Evidence, method: str, description: str, cluster: Cluster, strength: float, bar: float) -> Slice:
+    return Slice(
+        method=method,
+        label=evidence.subject.task.labels[cluster.label],
+        description=description,
+        paths=[str(evidence.paths[row].absolute()) for row in _members(cluster)],
+        **_measured(evidence.outcomes, cluster, strength, bar),
+    )

@@ -1,0 +1,51 @@
+"""DOMINO (Eyuboglu et al., 2022): one mixture over appearance, true class and prediction."""
+
+import numpy as np
+
+from unskew.arrays import Array
+from unskew_training.audit.mixture import (
+    Cluster,
+    appearance_term,
+    categorical_term,
+    cluster_of,
+    fit_mixture,
+    principal_components,
+)
+from unskew_training.audit.outcomes import Outcomes
+
+_COMPONENTS = 25
+_CLASS_WEIGHT = 10
+_SLICES_A_CLASS = 5
+
+
+class Domino:
+    """`embeddings` belong to the images in the mask `seen`."""
+
+    def __init__(self, embeddings: Array, seen: Array, seed: int) -> None:
+        self._appearance = appearance_term(principal_components(embeddings), seen)
+        self._seed = seed
+
+    def __call__(self, outcomes: Outcomes) -> list[Cluster]:
+        """For each audited class, the components that hold the largest share of errors."""
+        truth = np.eye(outcomes.probabilities.shape[1])[outcomes.targets]
+        terms = [self._appearance, *(categorical_term(each, _CLASS_WEIGHT) for each in (truth, outcomes.probabilities))]
+        joint = fit_mixture(terms, self._confusion_start(outcomes), tolerance=1e-3)
+        homes, clusters = joint.argmax(axis=1), []
+        for label in outcomes.audited:
+            rows = outcomes.rows(label)
+            wrong = outcomes.wrong[rows]
+            # Errors beyond those that the class's own rate gives, so that size counts as well as purity.
+            excess = np.bincount(homes[rows], wrong - wrong.mean())
+            worst = sorted(np.unique(homes[rows][wrong]), key=lambda component: -excess[component])
+            kept = [worst[0], *(component for component in worst[1:_SLICES_A_CLASS] if excess[component] > 0)]
+            clusters += [cluster_of(joint[rows], component, label, rows) for component in kept]
+        return clusters
+
+    def _confusion_start(self, outcomes: Outcomes) -> Array:
+        """Deal the non-empty (label, answer) cells to the components in turn. Noise parts those of one cell."""
+        cells = np.unique(np.stack([outcomes.targets, outcomes.answers], axis=1), axis=0)
+        labels, answers = cells[np.arange(max(_COMPONENTS, len(cells))) % len(cells)].T
+        start = (outcomes.targets[:, None] == labels) * outcomes.probabilities[:, answers]
+        start /= start.sum(axis=1, keepdims=True)
+        start += np.random.default_rng(self._seed).uniform(0, 1e-3, start.shape)
+        return start / start.sum(axis=1, keepdims=True)

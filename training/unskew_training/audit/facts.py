@@ -1,0 +1,78 @@
+"""FACTS (Yenamandra et al., 2023): amplify the model's shortcuts, then slice each class by them."""
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
+
+from unskew.arrays import Array, unit
+from unskew_training.audit.mixture import (
+    Cluster,
+    appearance_term,
+    cluster_of,
+    fit_mixture,
+    gaussian_term,
+    principal_components,
+)
+from unskew_training.audit.outcomes import Outcomes
+
+_DECAYS = (1e-2, 1e-1, 1.0)
+_LOGIT_SPREAD = 1.0
+_AMPLIFIED_WEIGHT = 25
+_RIDGE = 1e-3
+_MAX_RIVALS = 5
+
+
+class Facts:
+    """`embeddings` belong to the images in the mask `seen`, and `originals` to all images, unmasked.
+
+    `amplified` holds the probabilities of an amplified model that was trained elsewhere.
+    """
+
+    def __init__(
+        self, embeddings: Array, seen: Array, originals: Array, outcomes: Outcomes, amplified: Array | None
+    ) -> None:
+        self._amplified = amplified
+        self._features = principal_components(unit(originals))
+        self._appearances = {
+            label: appearance_term(
+                principal_components(embeddings[outcomes.targets[seen] == label]), seen[outcomes.rows(label)]
+            )
+            for label in outcomes.audited
+        }
+
+    def __call__(self, outcomes: Outcomes) -> list[Cluster]:
+        """For each audited class, the components that the amplified model takes for another class."""
+        amplified = amplify(self._features, outcomes) if self._amplified is None else self._amplified
+        clusters = []
+        for label, appearance in self._appearances.items():
+            rows = outcomes.rows(label)
+            rivals = [other for other in np.argsort(-amplified[rows].sum(axis=0)) if other != label][:_MAX_RIVALS]
+            beliefs = amplified[np.ix_(rows, [label, *rivals])] + 1e-9
+            terms = [appearance, gaussian_term(beliefs, _AMPLIFIED_WEIGHT, _RIDGE)]
+            joint = fit_mixture(terms, beliefs / beliefs.sum(axis=1, keepdims=True), tolerance=1e-4)
+            found = [cluster_of(joint, component, label, rows) for component in range(1, beliefs.shape[1])]
+            clusters += [cluster for cluster in found if cluster.size] or found[:1]
+        return clusters
+
+
+def amplify(features: Array, outcomes: Outcomes) -> Array:
+    """Probabilities of a linear head under heavy weight decay, which leaves it only the easiest cues.
+
+    The paper trains on the labels of the biased training set. An audit's images may be balanced, and then hold no
+    shortcut to learn, so this head learns the audited model's answers. The decay is the one that spreads the true
+    class's probability most within classes. Logits are brought to one scale first, or the least decay would always win.
+    """
+    features = features / (np.sqrt(features.var(axis=0).sum()) + 1e-12)
+
+    def fitted(decay: float) -> Array:
+        head = LogisticRegression(C=1 / (decay * len(features)), class_weight="balanced")
+        known = head.fit(features, outcomes.answers).predict_log_proba(features)
+        known -= known.mean(axis=1, keepdims=True)
+        logits = np.full(outcomes.probabilities.shape, -np.inf)
+        logits[:, head.classes_] = _LOGIT_SPREAD * known / (known.std() + 1e-12)
+        return softmax(logits, axis=1)
+
+    def spread(probabilities: Array) -> float:
+        return sum(probabilities[outcomes.rows(label), label].var() for label in outcomes.audited)
+
+    return max(map(fitted, _DECAYS), key=spread)

@@ -1,0 +1,104 @@
+"""What an audit finds. These are also the fields of audit.json, which docs/audit.md describes."""
+
+from pydantic import BaseModel
+
+from unskew_training.audit.outcomes import Status
+
+FORMAT_VERSION = 1
+
+
+class ClassResult(BaseModel, frozen=True):
+    status: Status
+    count: int
+    errors: int
+    accuracy: float | None
+
+
+class Measured(BaseModel, frozen=True):
+    """Some images of one class. `low` and `high` bound their accuracy, and `gap` is the class's accuracy minus it."""
+
+    count: int
+    accuracy: float
+    low: float
+    high: float
+    gap: float
+    strength: float
+    beats_control: bool
+
+
+class Keyword(Measured, frozen=True):
+    keyword: str
+    score: float
+    names_class: bool
+
+
+class Slice(Measured, frozen=True):
+    """`paths` has the most typical image first."""
+
+    method: str
+    label: str
+    description: str
+    paths: list[str]
+
+
+class GroupPrecision(BaseModel, frozen=True):
+    """`share` is the group's part of its class: what ten images picked blindly would score."""
+
+    label: str
+    attribute: str
+    count: int
+    accuracy: float
+    share: float
+    precision: dict[str, float]
+
+
+class Precision(BaseModel, frozen=True):
+    """`groups` holds each class's least accurate true group, and `mean` each method's mean over them."""
+
+    mean: dict[str, float]
+    groups: list[GroupPrecision]
+
+
+class Overlap(BaseModel, frozen=True):
+    """The mean intersection over union of a group's heatmaps with its masks."""
+
+    label: str
+    attribute: str | None
+    count: int
+    core: float | None
+    spurious: float | None
+
+
+class Used(BaseModel, frozen=True):
+    """How the audit ran. `vig` is False, whatever was asked, for a model without heatmaps."""
+
+    methods: tuple[str, ...]
+    encoder: str
+    vig: bool
+    cam: str | None
+    cam_class: str
+    tau: float
+    tau_kind: str
+    captioner: str | None
+    captioned: int
+    sampled: int
+    blank_heatmaps: int
+    amplified: str | None
+    shuffles: int
+    seed: int
+
+
+class Findings(BaseModel, frozen=True):
+    """`control` holds, for each method, the strength that a finding must exceed."""
+
+    format_version: int = FORMAT_VERSION
+    model: str
+    data: str
+    settings: Used
+    accuracy: float
+    classes: dict[str, ClassResult]
+    control: dict[str, float]
+    keywords: dict[str, list[Keyword]]
+    slices: list[Slice]
+    precision_at_10: Precision | None
+    mask_overlap: list[Overlap] | None

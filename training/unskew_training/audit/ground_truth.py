@@ -1,0 +1,91 @@
+"""Checking an audit against true groups and masks, where the data has them. No method ever sees these."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from unskew.arrays import Array
+from unskew.datasets import Dataset
+from unskew.errors import ImageError
+from unskew.examples import Example
+from unskew.heatmaps import enlarge
+from unskew.images import decode
+from unskew.metrics import GroupKey, report_answers
+from unskew.preprocessing import Preprocessing
+from unskew_training.audit.findings import GroupPrecision, Overlap, Precision, Slice
+
+_TOP = 10
+_HOT = 0.7
+
+
+def precision_at_10(dataset: Dataset, answers: Sequence[str], slices: Sequence[Slice]) -> Precision | None:
+    """For each class's least accurate group: the most of any one slice's first ten images that belong to it."""
+    if dataset.attributes is None or not slices:
+        return None
+    keys = list(zip(dataset.labels, dataset.attributes, strict=True))
+    group_of = {str(path.absolute()): key for path, key in zip(dataset.paths, keys, strict=True)}
+    methods = sorted({each.method for each in slices})
+    measured = report_answers(dict.fromkeys(dataset.labels), keys, answers).groups
+    results = []
+    for label in sorted({each.label for each in slices}):
+        groups = [group for group in measured if group.label == label and group.attribute and group.count]
+        if len(groups) < 2:
+            continue
+        worst = min(groups, key=lambda group: group.accuracy or 0)
+        best = dict.fromkeys(methods, 0.0)
+        for each in slices:
+            hits = sum(group_of[path] == (label, worst.attribute) for path in each.paths[:_TOP])
+            best[each.method] = max(best[each.method], hits / _TOP)
+        share = worst.count / dataset.labels.count(label)
+        results.append(GroupPrecision.model_validate(vars(worst) | {"share": share, "precision": best}))
+    if not results:
+        return None
+    mean = {method: sum(each.precision[method] for each in results) / len(results) for method in methods}
+    return Precision(mean=mean, groups=results)
+
+
+def mask_overlap(examples: Sequence[Example], heatmaps: Sequence[Array], preprocessing: Preprocessing) -> list[Overlap]:
+    """Without a spurious mask, all that lies outside the core mask stands for it."""
+    by_group = defaultdict[GroupKey, list[tuple[float | None, float | None]]](list)
+    for example, heatmap in zip(examples, heatmaps, strict=True):
+        assert example.mask is not None
+        hot = enlarge(heatmap, (preprocessing.width, preprocessing.height)) >= _HOT
+        core = _read_mask(example.mask, preprocessing)
+        spurious = _read_mask(example.spurious_mask, preprocessing) if example.spurious_mask else ~core
+        by_group[example.label or "", example.attribute].append((_iou(hot, core), _iou(hot, spurious)))
+    return [
+        Overlap(
+            label=label,
+            attribute=attribute,
+            count=len(pairs),
+            core=_mean([core for core, _ in pairs]),
+            spurious=_mean([spurious for _, spurious in pairs]),
+        )
+        for (label, attribute), pairs in sorted(by_group.items(), key=lambda item: (item[0][0], item[0][1] or ""))
+    ]
+
+
+def _read_mask(path: Path, preprocessing: Preprocessing) -> Array:
+    """Cropped as its image is. What is brighter than half its brightest is inside, so 0/1 masks work as 0/255 ones."""
+    try:
+        picture = decode(path)
+    except ImageError as error:
+        raise ImageError(f"{path}: {error}") from error
+    size = preprocessing.width, preprocessing.height
+    levels = np.asarray(picture.image.resize(size, Image.Resampling.NEAREST, preprocessing.box(picture.size))).max(
+        axis=2
+    )
+    return levels > levels.max() / 2
+
+
+def _iou(first: Array, second: Array) -> float | None:
+    union = (first | second).sum()
+    return float((first & second).sum() / union) if union else None
+
+
+def _mean(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None

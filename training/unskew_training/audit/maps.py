@@ -1,0 +1,57 @@
+"""The audited model's heatmaps, through the on-disk cache."""
+
+import hashlib
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from unskew import __version__
+from unskew.arrays import Array
+from unskew.cache import Cache
+from unskew.console import progress
+from unskew.head import Head
+from unskew.images import read_image_bytes
+from unskew.parallel import ordered_map
+from unskew.preprocessing import Preprocessing
+
+
+@dataclass(frozen=True)
+class Mapper:
+    """`compute` takes the model's input pixels and a class's index. Its map, 0 to 1, covers `Preprocessing.box`."""
+
+    cam: str
+    preprocessing: Preprocessing
+    compute: Callable[[Array, int], Array]
+    cache: Cache
+    threads: int = 1
+
+    def heatmaps(self, paths: Sequence[Path], targets: Sequence[int] | Array) -> list[Array]:
+        maps = ordered_map(lambda pair: self._heatmap(*pair), zip(paths, targets, strict=True), self.threads)
+        return list(progress(maps, "Drawing heatmaps", len(paths)))
+
+    def remember(self, content: bytes, target: int, heatmap: Array) -> None:
+        buffer = io.BytesIO()
+        np.save(buffer, heatmap.astype(np.float32))
+        self.cache.put(self._key(content, target), buffer.getvalue())
+
+    def _heatmap(self, path: Path, target: int) -> Array:
+        content = read_image_bytes(path)
+        if stored := self.cache.get(self._key(content, target)):
+            return np.load(io.BytesIO(stored))
+        heatmap = self.compute(self.preprocessing.load(content), int(target)).astype(np.float32)
+        self.remember(content, target, heatmap)
+        return heatmap
+
+    def _key(self, content: bytes, target: int) -> bytes:
+        return self.cache.key(b"%d " % target + content)
+
+
+def map_scope(cam: str, head: Head) -> list[str]:
+    """What a heatmap depends on, besides the image and the network under `head`."""
+    digest = hashlib.sha256(repr((head.scale, head.temperature, head.normalise)).encode())
+    for array in (head.bank, head.sizes, head.offsets, head.image_matrix):
+        digest.update(b"" if array is None else array.tobytes())
+    return ["heatmap", __version__, cam, digest.hexdigest()]

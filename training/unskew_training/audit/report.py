@@ -1,0 +1,117 @@
+"""The files that an audit leaves, and its summary for the terminal."""
+
+import base64
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from tabulate import tabulate
+
+from unskew.evaluation import percent
+from unskew.files import write_text
+from unskew.heatmaps import overlay
+from unskew.images import Picture
+from unskew.pages import write_page
+from unskew_training.audit.evidence import Evidence
+from unskew_training.audit.findings import Findings, Slice
+from unskew_training.audit.outcomes import MIN_IMAGES
+from unskew_training.audit.vig import view
+
+_METHOD_NAMES = {"b2t": "B2T", "domino": "DOMINO", "facts": "FACTS"}
+_STATUS_TEXT = {
+    "too_few_images": f"too few images to audit (under {MIN_IMAGES})",
+    "no_errors": "no errors, so nothing to explain",
+    "all_wrong": "every answer is wrong, so there is nothing to compare; check the labels",
+}
+_EXAMPLES = 6
+_THUMBNAIL_SIDE = 160
+# With these the page stays under about 5 MB, which mail takes.
+_MAX_ILLUSTRATED = 50
+
+
+@dataclass(frozen=True)
+class _Example:
+    """`image` and `heatmap` are data URIs."""
+
+    name: str
+    answer: str
+    wrong: bool
+    caption: str | None
+    image: str
+    heatmap: str | None
+
+
+def write_report(folder: Path, findings: Findings, evidence: Evidence) -> None:
+    write_text(folder / "audit.json", findings.model_dump_json(indent=1) + "\n")
+    leading = leading_slices(findings)
+    illustrated = [*leading, *(each for each in findings.slices if each not in leading)][:_MAX_ILLUSTRATED]
+    write_page(
+        folder / "report.html",
+        "unskew_training.audit",
+        "audit.html",
+        findings=findings,
+        leading=leading,
+        illustrated=illustrated,
+        examples=_examples(illustrated, evidence),
+        example_count=_EXAMPLES,
+        method_names=_METHOD_NAMES,
+        status_text=_STATUS_TEXT,
+    )
+
+
+def leading_slices(findings: Findings) -> list[Slice]:
+    """Each method's strongest slice of each class, strongest first."""
+    first: dict[tuple[str, str], Slice] = {}
+    for each in findings.slices:
+        first.setdefault((each.label, each.method), each)
+    return list(first.values())
+
+
+def summary(findings: Findings) -> str:
+    rows = [
+        [
+            each.label,
+            each.method,
+            each.description,
+            each.count,
+            percent(each.accuracy),
+            percent(findings.classes[each.label].accuracy),
+            "yes" if each.beats_control else "no",
+        ]
+        for each in sorted(leading_slices(findings), key=lambda each: (each.label, each.method))
+    ]
+    header = ["class", "method", "words", "images", "accuracy", "of class", "beats control"]
+    lines = [tabulate(rows, header, disable_numparse=True)] if rows else []
+    skipped = {label: each.status for label, each in findings.classes.items() if each.status != "audited"}
+    lines += [f"{label}: {_STATUS_TEXT[status]}." for label, status in skipped.items()]
+    if precision := findings.precision_at_10:
+        lines.append("Precision@10: " + ", ".join(f"{method} {value:.2f}" for method, value in precision.mean.items()))
+    return "\n".join(lines)
+
+
+def _examples(slices: list[Slice], evidence: Evidence) -> dict[str, _Example]:
+    row_of = {str(path.absolute()): row for row, path in enumerate(evidence.paths)}
+    shown = {path: row_of[path] for each in slices for path in each.paths[:_EXAMPLES]}
+    mapper, outcomes = evidence.subject.mapper, evidence.outcomes
+    heatmaps = evidence.heatmaps(np.array(list(shown.values()), int)) if mapper else [None] * len(shown)
+    examples = {}
+    for (path, row), heatmap in zip(shown.items(), heatmaps, strict=True):
+        image = view(Path(path), mapper and mapper.preprocessing, _THUMBNAIL_SIDE)
+        examples[path] = _Example(
+            Path(path).name,
+            evidence.subject.task.labels[outcomes.answers[row]],
+            bool(outcomes.wrong[row]),
+            evidence.captions.get(row),
+            _data_uri(image),
+            None if heatmap is None else _data_uri(overlay(Picture(image, image.size), (0, 0, *image.size), heatmap)),
+        )
+    return examples
+
+
+def _data_uri(image: Image.Image) -> str:
+    buffer = io.BytesIO()
+    # A copy of the pixels alone, so that a photo's comment or place does not travel with the page.
+    Image.fromarray(np.asarray(image)).save(buffer, "JPEG", quality=75)
+    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
