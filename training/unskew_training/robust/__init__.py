@@ -1,0 +1,1 @@
+"""Training on labelled images: ERM, JTT and GroupDRO, on a frozen encoder or a whole network."""

@@ -1,0 +1,24 @@
+"""Training a head on a bundle's frozen embeddings."""
+
+from typing import cast
+
+from unskew.arrays import Array
+from unskew.console import notice
+from unskew.evaluation import percent
+from unskew_training.robust.checkpoints import Progress
+from unskew_training.robust.job import Job, Trained
+from unskew_training.robust.probe import Probe
+
+
+def train_head(job: Job, train: Array, val: Array) -> Trained:
+    """Replace the bundle's main head, and keep its others."""
+    start = job.bundle.head("main")
+    probe = Probe(start, train)
+    outcome = job.search(probe.learner(job.settings), probe.feed(train), probe.feed(val), Progress())
+    head = cast(Probe, outcome.model).head()
+    before, after = (job.groups.val.sample(val).report(each).worst_group for each in (start, head))
+    assert before is not None
+    assert after is not None
+    verdict = "" if (after.accuracy or 0) > (before.accuracy or 0) else ", which training did not beat"
+    notice(f"The starting head's worst group is {percent(before.accuracy)}%{verdict}.")
+    return Trained({**job.bundle.heads, "main": head}, outcome, train, val)

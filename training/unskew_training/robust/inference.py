@@ -1,0 +1,140 @@
+"""Where groups come from: the data's attribute column, an audit's keywords, or the task's attributes."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+from unskew.arrays import Array
+from unskew.bundle import Bundle
+from unskew.console import notice
+from unskew.datasets import Dataset
+from unskew.embedding import SentenceEmbedder, embed_files
+from unskew.errors import UnskewError
+from unskew.evaluation import AttributeSource, Sample, percent
+from unskew.head import Head
+from unskew.metrics import GroupKey
+from unskew.predictor import Predictor
+from unskew_training.keywords import KEYWORD_KIND, Keywords, with_keyword_attributes
+from unskew_training.methods.prompts import attribute_mixture
+from unskew_training.methods.scenes import TaskText
+from unskew_training.robust.groups import agreement, numbered
+
+_TOLD = {
+    "data": "from the attribute column",
+    "keywords": "inferred zero-shot from the audit's keywords",
+    "task": "inferred zero-shot from the task's attributes",
+    "classes": "just the classes, for want of an attribute column, --keywords, or attributes to infer",
+}
+_INFERRED = ("keywords", "task")
+
+
+class Embedder:
+    """A bundle's image embeddings. Its graph is loaded only if some are asked for."""
+
+    def __init__(self, bundle: Bundle, device: str) -> None:
+        self.bundle, self._device = bundle, device
+        self._known: list[tuple[Dataset, Array]] = []
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        predictor = Predictor(self.bundle, self._device)
+        notice(predictor.image_encoder.describe())
+        return predictor
+
+    def __call__(self, dataset: Dataset) -> Array:
+        if not any(known is dataset for known, _ in self._known):
+            self._known.append((dataset, embed_files(self._predictor.image_encoder, dataset.paths)))
+        return next(embeddings for known, embeddings in self._known if known is dataset)
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Each image's group: by name, and by its number once tiny groups are pooled."""
+
+    source: str
+    keys: list[GroupKey]
+    numbers: Array
+
+    def sample(self, embeddings: Array) -> Sample:
+        sources: dict[str, AttributeSource] = {"data": "data", "classes": "none"}
+        return Sample(embeddings, self.keys, sources.get(self.source, "inferred"))
+
+
+@dataclass(frozen=True)
+class Groups:
+    """`train` is None for a method that trains without groups."""
+
+    train: Grouping | None
+    val: Grouping
+    agreement: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class GroupFinder:
+    """`asked` is `auto`, or the source that the training groups must have."""
+
+    embed: Embedder
+    keywords: Keywords
+    asked: str = "auto"
+    group_by: str | None = None
+
+    def find(self, train: Dataset, val: Dataset, *, for_training: bool) -> Groups:
+        """Validation data always keeps its own attribute column."""
+        training = self._grouping("Training", train, self._training_source(train)) if for_training else None
+        validation = self._grouping("Validation", val, "data" if val.attributes else self._inferred_source)
+        inferred = validation.source in _INFERRED or (training is not None and training.source in _INFERRED)
+        checked = {role: data for role, data in (("train", train), ("val", val)) if inferred and data.attributes}
+        return Groups(training, validation, {role: self._agreement(data) for role, data in checked.items()})
+
+    def _training_source(self, train: Dataset) -> str:
+        if self.asked == "data" and not train.attributes:
+            raise UnskewError(f"{train.source}: it has no attribute column, which --groups data needs")
+        if self.asked in _INFERRED or not train.attributes:
+            return self._inferred_source
+        if self.keywords and self.asked == "auto":
+            notice(f"{train.source}: its attribute column goes ahead of --keywords, unless you add --groups keywords.")
+        return "data"
+
+    @cached_property
+    def _inferred_source(self) -> str:
+        if self.keywords and self.asked != "task":
+            return "keywords"
+        return "task" if self.asked == "task" or self.embed.bundle.attribute_head(self.group_by) else "classes"
+
+    def _grouping(self, role: str, dataset: Dataset, source: str) -> Grouping:
+        attributes = self._infer(dataset) if source in _INFERRED else dataset.attributes
+        keys: list[GroupKey] = list(zip(dataset.labels, attributes or [None] * len(dataset.labels), strict=True))
+        notice(f"{role} groups, {_TOLD[source]}:")
+        return Grouping(source, keys, numbered(keys, self.embed.bundle.task.labels))
+
+    def _agreement(self, dataset: Dataset) -> dict[str, Any]:
+        true = [(example.label or "", example.attribute) for example in dataset.examples]
+        report = agreement(true, self._infer(dataset), self.embed.bundle.task.labels)
+        assert report.worst_group is not None
+        notice(
+            f"{dataset.source}: the inferred attribute agrees with the true one on {percent(report.accuracy)}% of "
+            f"images; least in {report.worst_group.name}, on {percent(report.worst_group.accuracy)}%."
+        )
+        return asdict(report)
+
+    def _infer(self, dataset: Dataset) -> list[str]:
+        return self._head.answers(self.embed(dataset))
+
+    @cached_property
+    def _head(self) -> Head:
+        bundle = self.embed.bundle
+        if "text" not in bundle.encoder.info.graphs:
+            raise UnskewError(
+                f"{bundle.folder}: it has no text graph to infer groups with; "
+                "start from a bundle of `unskew fit`, or give the data an attribute column"
+            )
+        if self._inferred_source == "task":
+            head = bundle.attribute_head(self.group_by)
+        else:
+            task = with_keyword_attributes(bundle.task, self.keywords)
+            task = task.model_copy(update={"attributes": {KEYWORD_KIND: task.attributes[KEYWORD_KIND]}})
+            text = TaskText(task, SentenceEmbedder(bundle.encoder), bundle.encoder.info.logit_scale)
+            head = attribute_mixture(text, KEYWORD_KIND)
+        if head is None:
+            raise UnskewError(f"{bundle.folder}: its task has no attributes to infer; pass --keywords")
+        return head

@@ -1,0 +1,103 @@
+"""A whole network to fine-tune, its feed of images, and its export."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from unskew.arrays import Array
+from unskew.console import notice, progress
+from unskew.encoders import Encoder
+from unskew.errors import ImageError, UnskewError, first_line
+from unskew.head import Head
+from unskew.parallel import ordered_map
+from unskew.preprocessing import Preprocessing
+from unskew.sessions import cpu_count
+from unskew_training.backbones.backbone import Backbone, PixelEncoder
+from unskew_training.export.from_torch import export_backbone
+from unskew_training.export.library import with_precisions
+from unskew_training.robust.loop import Feed, in_order
+
+
+class Network(nn.Module):
+    """uint8 pixels -> logits, through a backbone and a new linear layer."""
+
+    def __init__(self, backbone: Backbone, name: str, labels: tuple[str, ...]) -> None:
+        super().__init__()
+        self.backbone, self.name, self._labels = backbone, name, labels
+        self.encoder = PixelEncoder(replace(backbone, tap=None))
+        height, width = backbone.preprocessing.height, backbone.preprocessing.width
+        try:
+            with torch.no_grad():
+                (embedding,) = self.encoder(torch.zeros(1, height, width, 3, dtype=torch.uint8))
+        except (RuntimeError, AssertionError) as error:
+            raise UnskewError(f"{name}: it cannot take images of {width} pixels: {first_line(error)}") from error
+        self.classifier = nn.Linear(embedding.shape[1], len(labels))
+        # From zero, so that the first steps send no noise into the pretrained layers.
+        nn.init.zeros_(self.classifier.weight)
+        nn.init.zeros_(self.classifier.bias)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.classifier(self.encoder(pixels)[0])
+
+    def head(self) -> Head:
+        weight, bias = (each.detach().cpu().numpy() for each in self.classifier.parameters())
+        return replace(Head.from_banks(self._labels, weight, scale=1.0), offsets=bias, normalise=False)
+
+    @torch.no_grad()
+    def embed(self, paths: Sequence[Path], batch_size: int, device: str) -> Array:
+        batches = image_feed(self.backbone.preprocessing, paths)(in_order(len(paths), batch_size))
+        self.to(device)
+        return np.concatenate([self.encoder(pixels.to(device))[0].cpu().numpy() for pixels in batches])
+
+    def export(self, folder: Path) -> Encoder:
+        """fp32 for CPUs and fp16 for CUDA. The int8 recipe is a ViT's: it would leave every convolution in fp32."""
+        self.cpu()
+        info = export_backbone(self.backbone, self.name, self.digest(), folder)
+        try:
+            return with_precisions(folder, info, ["fp32", "fp16"])
+        except UnskewError as error:
+            notice(f"The bundle will run in fp32 on CUDA too: {str(error).partition(';')[0]}.")
+            return with_precisions(folder, info, ["fp32"])
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for tensor in self.state_dict().values():
+            digest.update(tensor.numpy().tobytes())
+        return digest.hexdigest()
+
+
+def load_network(spec: str, side: int | None, labels: tuple[str, ...]) -> Network:
+    # timm takes seconds to import, and training a head does without it.
+    from unskew_training.backbones.from_timm import load_timm
+
+    return Network(*load_timm(spec, side), labels)
+
+
+def image_feed(preprocessing: Preprocessing, paths: Sequence[Path]) -> Feed:
+    """Decodes ahead of the loop on threads, with the very preprocessing that the bundle will serve with."""
+
+    def load(rows: Array) -> Tensor:
+        return torch.from_numpy(np.stack([_pixels(preprocessing, paths[row]) for row in rows]))
+
+    return lambda batches: progress(ordered_map(load, batches, cpu_count()), "Images", len(batches), "batch")
+
+
+def digest_images(preprocessing: Preprocessing, paths: Sequence[Path]) -> bytes:
+    """It decodes every image, so a broken one stops the run before its first epoch."""
+    digest = hashlib.sha256()
+    for pixels in progress(ordered_map(partial(_pixels, preprocessing), paths, cpu_count()), "Checking", len(paths)):
+        digest.update(pixels.tobytes())
+    return digest.digest()
+
+
+def _pixels(preprocessing: Preprocessing, path: Path) -> Array:
+    try:
+        return preprocessing.load(path)
+    except ImageError as error:
+        raise ImageError(f"{path}: {error}") from error

@@ -1,0 +1,68 @@
+"""What to try. Each tuple is an axis of the grid that validation chooses from."""
+
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+
+class Recipe(BaseModel, frozen=True):
+    """One point of the grid. What the method does not use is None."""
+
+    weight_decay: float
+    adjustment: float | None = None
+    jtt_epochs: int | None = None
+    upweight: float | None = None
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in self if value is not None)
+
+
+@dataclass(frozen=True)
+class Settings:
+    epochs: int
+    optimizer: str
+    learning_rate: float
+    batch_size: int
+    weight_decay: tuple[float, ...]
+    adjustment: tuple[float, ...]
+    jtt_epochs: tuple[int, ...]
+    upweight: tuple[float, ...]
+
+    def overridden(self, flags: dict[str, Any]) -> Self:
+        return replace(self, **{name: value for name, value in flags.items() if value not in (None, ())})
+
+    def recipes(self, method: str) -> list[Recipe]:
+        """Strongest decay first, so that it wins a tie."""
+        axes = {name: sorted(set(getattr(self, name)), reverse=True) for name in AXES[method]}
+        return [Recipe(**dict(zip(axes, point, strict=True))) for point in product(*axes.values())]
+
+
+AXES = {
+    "erm": ("weight_decay",),
+    "jtt": ("weight_decay", "jtt_epochs", "upweight"),
+    "groupdro": ("weight_decay", "adjustment"),
+}
+HEAD = Settings(
+    epochs=30,
+    optimizer="sgd",
+    learning_rate=0.3,
+    batch_size=256,
+    weight_decay=(0.1, 0.03, 0.01, 0.003, 0.001),
+    adjustment=(0, 1, 2),
+    jtt_epochs=(1, 10),
+    upweight=(5, 20, 50, 100),
+)
+# Every point of a network's grid is a whole training run, so there are few. The papers use SGD, but the rate
+# that it needs differs a hundredfold between checkpoints. A decay of 1 shrinks weights as fast as their strongest.
+NETWORK = Settings(
+    epochs=20,
+    optimizer="adamw",
+    learning_rate=0.0001,
+    batch_size=64,
+    weight_decay=(1, 0.01),
+    adjustment=(0,),
+    jtt_epochs=(1,),
+    upweight=(50,),
+)
