@@ -51,3 +51,22 @@ def encoded(image, image_format="JPEG", **options):
     buffer = io.BytesIO()
     image.save(buffer, image_format, **options)
     return buffer.getvalue()
+
+
+def open_clip_config(vision, **options):
+    text = {"context_length": 77, "vocab_size": 49408, "width": 32, "heads": 2, "layers": 1}
+    return {"embed_dim": 24, "vision_cfg": vision, "text_cfg": text, **options}
+
+
+def seeded_open_clip(architecture, **options):
+    """A registered architecture, with no weight left at the zero or one that would hide a missing term."""
+    import open_clip
+    import torch
+
+    torch.manual_seed(0)
+    model = open_clip.create_model(architecture, **options).eval()
+    with torch.no_grad():
+        for parameter in model.parameters():
+            if parameter.ndim == 1:
+                parameter += 0.1 * torch.randn_like(parameter)
+    return model

@@ -76,6 +76,8 @@ def evaluate(
     from unskew.evaluation_page import write_evaluation_page
     from unskew.sampling import embed_sample, groups_like
 
+    if report and report.suffix.lower() not in (".html", ".htm"):
+        raise click.BadParameter("name an .html file", param_hint="--report")
     predictor = load_predictor(bundle, device)
     task = predictor.bundle.task
     dataset = load_dataset(data, task, split=split, group_by=group_by)

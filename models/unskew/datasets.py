@@ -1,8 +1,10 @@
 """DATA: a folder of class folders, a table, or a benchmark in its own layout."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unicodedata import normalize
 
 from unskew.console import notice
 from unskew.errors import UnskewError, listed
@@ -51,9 +53,12 @@ def load_dataset(
     """
     if not source.exists():
         raise UnskewError(f"{source}: no such file or folder")
+    columns = _attribute_columns(task, group_by)
     examples = read_benchmark(source)
     if examples is None:
-        examples = _read_folder(source, labelled) if source.is_dir() else _read_rows(source, task, group_by, labelled)
+        examples = _read_folder(source, labelled) if source.is_dir() else _read_rows(source, columns, labelled)
+    elif "attribute" not in columns:
+        examples = [replace(example, attribute=None) for example in examples]
     examples = _in_split(examples, source, split, usual_split)
     if not examples:
         raise UnskewError(f"{source}: it holds no images")
@@ -61,6 +66,14 @@ def load_dataset(
     spelling = _spellings([*values, *(example.attribute for example in examples)])
     examples = [replace(each, attribute=each.attribute and spelling[fold(each.attribute)]) for each in examples]
     return Dataset(source, _with_class_ids(examples, source, task) if labelled else examples)
+
+
+def _attribute_columns(task: Task | None, group_by: str | None) -> list[str]:
+    """Where attributes may be, best first. `attribute` stands for the task's first kind, and for no other."""
+    first_kind = (task and task.kind()) or "attribute"
+    if group_by is None:
+        return ["attribute", first_kind]
+    return [group_by, "attribute"] if fold(group_by) in (fold(first_kind), "attribute") else [group_by]
 
 
 def _read_folder(folder: Path, labelled: bool) -> list[Example]:
@@ -71,19 +84,19 @@ def _read_folder(folder: Path, labelled: bool) -> list[Example]:
     return [Example(image, image.relative_to(folder).parts[0] if labelled else None, str(image)) for image in images]
 
 
-def _read_rows(source: Path, task: Task | None, group_by: str | None, labelled: bool) -> list[Example]:
+def _read_rows(source: Path, attribute_columns: list[str], labelled: bool) -> list[Example]:
     required = ["path", "label"] if labelled else ["path"]
 
     def located(cell: str) -> Path:
-        path = source.parent / Path(cell).expanduser()
-        return path if "\\" not in cell or path.exists() else source.parent / cell.replace("\\", "/")
+        """The table may come from a system that writes separators or accents in another way than this disk."""
+        spellings = dict.fromkeys([cell, *(normalize(form, cell.replace("\\", "/")) for form in ("NFC", "NFD"))])
+        paths = [source.parent / os.path.expanduser(spelling) for spelling in spellings]  # noqa: PTH111
+        return next(filter(os.path.exists, paths), paths[0]) if paths[1:] else paths[0]
 
     examples = []
     with source.open("rb") as file:
         table = read_table(file, str(source), required)
-        # The `attribute` column stands for the task's first kind, so it says nothing about another.
-        is_first_kind = group_by is None or (task is not None and fold(group_by) == fold(task.kind() or ""))
-        attribute = "attribute" if is_first_kind and not table.has(group_by or "attribute") else group_by or "attribute"
+        attribute = next(filter(table.has, attribute_columns), attribute_columns[0])
         for row in table.rows:
             if empty := [column for column in required if not row.text(column)]:
                 raise UnskewError(f"{row.place}: the {empty[0]} is empty")
@@ -96,6 +109,7 @@ def _read_rows(source: Path, task: Task | None, group_by: str | None, labelled: 
                     row.text("split") or None,
                     located(row.text("mask")) if row.text("mask") else None,
                     row.text("prediction") or None,
+                    located(row.text("spurious_mask")) if row.text("spurious_mask") else None,
                 )
             )
     return examples
@@ -103,7 +117,8 @@ def _read_rows(source: Path, task: Task | None, group_by: str | None, labelled: 
 
 def _in_split(examples: list[Example], source: Path, split: str | None, usual: str | None) -> list[Example]:
     def key(name: str | None) -> str:
-        return _SPLIT_SYNONYMS.get(fold(name or ""), fold(name or ""))
+        folded = fold(name or "").rstrip(".")
+        return _SPLIT_SYNONYMS.get(folded, folded)
 
     present = sorted({key(example.split) for example in examples} - {""})
     if split is not None and key(split) not in present:
@@ -116,7 +131,7 @@ def _in_split(examples: list[Example], source: Path, split: str | None, usual: s
 
 def _spellings(names: Iterable[str | None]) -> dict[str, str]:
     """Map each folded name to the first way in which it was written."""
-    return {fold(name): name for name in reversed([name for name in names if name])}
+    return {fold(name): normalize("NFC", name) for name in reversed([name for name in names if name])}
 
 
 def _with_class_ids(examples: list[Example], source: Path, task: Task | None) -> list[Example]:

@@ -1,6 +1,6 @@
 """One image of a data set, as every reader of DATA gives it."""
 
-import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,15 +19,23 @@ class Example:
     split: str | None = None
     mask: Path | None = None
     prediction: str | None = None
+    spurious_mask: Path | None = None
 
 
 def images_under(folder: Path) -> list[Path]:
     """The images anywhere below a folder, in a fixed order. Other files are skipped and counted."""
-    files = sorted(Path(parent, name) for parent, _, names in os.walk(folder, followlinks=True) for name in names)
+    files = sorted(_files_under(folder, frozenset()))
     images = [file for file in files if is_image_name(file.name) and not _is_hidden(file.relative_to(folder))]
     if skipped := len(files) - len(images):
         notice(f"{folder}: skipped {skipped} file(s) that are hidden or not images.")
     return images
+
+
+def _files_under(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
+    """Unlike `os.walk`, this reports a folder that it cannot read, and follows links but not in circles."""
+    if (real := folder.resolve()) not in ancestors:
+        for entry in folder.iterdir():
+            yield from _files_under(entry, ancestors | {real}) if entry.is_dir() else [entry]
 
 
 def _is_hidden(relative: Path) -> bool:

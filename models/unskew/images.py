@@ -16,6 +16,8 @@ from unskew.errors import ImageError, TooLargeError, first_line
 
 MAX_IMAGE_BYTES = 64 * 2**20
 MAX_PIXELS = 150_000_000
+# Resizing takes memory by the length of a side, however few pixels there are.
+MAX_SIDE = 200_000
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff"}
     | {".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm"}
@@ -53,8 +55,10 @@ def check_byte_count(count: int) -> None:
 
 def read_image_bytes(path: str | os.PathLike[str]) -> bytes:
     try:
-        check_byte_count(Path(path).stat().st_size)
-        return Path(path).read_bytes()
+        with Path(path).open("rb") as file:
+            check_byte_count(os.fstat(file.fileno()).st_size)
+            # Bounded, since a pipe has no size to check beforehand.
+            return file.read(MAX_IMAGE_BYTES + 1)
     except (OSError, ValueError) as error:
         raise ImageError(f"cannot read the file: {getattr(error, 'strerror', None) or error}") from error
 
@@ -70,6 +74,8 @@ def decode(source: ImageSource, keep: int | None = None) -> Picture:
         width, height = image.size
         if width * height > MAX_PIXELS:
             raise Image.DecompressionBombError
+        if max(width, height) > MAX_SIDE:
+            raise TooLargeError(f"the image is over the limit of {MAX_SIDE:,} pixels a side; shrink it")
         if keep and image is not source:
             image.draft(None, (keep, keep))
         with _one_large_image_at_a_time if image.width * image.height > _LARGE_PIXELS else nullcontext():

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import IO, Any
@@ -62,14 +63,25 @@ def _spelling(columns: Sequence[str], name: str) -> dict[str, str]:
 
 
 def _read_parquet(file: IO[bytes], name: str) -> Table:
-    try:
+    with _parquet_errors(name):
         parquet = pq.ParquetFile(file)
+    spelling = _spelling(parquet.schema_arrow.names, name)
+
+    def rows() -> Iterator[Row]:
+        with _parquet_errors(name):
+            records = chain.from_iterable(batch.to_pylist() for batch in parquet.iter_batches(1024))
+            for number, cells in enumerate(records, 1):
+                yield Row(f"{name}, row {number}", cells, spelling)
+
+    return Table(parquet.schema_arrow, rows())
+
+
+@contextmanager
+def _parquet_errors(name: str) -> Iterator[None]:
+    try:
+        yield
     except (pa.ArrowException, OSError) as error:
         raise UnskewError(f"{name}: damaged Parquet file: {first_line(error)}") from error
-    spelling = _spelling(parquet.schema_arrow.names, name)
-    records = chain.from_iterable(batch.to_pylist() for batch in parquet.iter_batches(1024))
-    rows = (Row(f"{name}, row {number}", cells, spelling) for number, cells in enumerate(records, 1))
-    return Table(parquet.schema_arrow, rows)
 
 
 def _read_csv(file: IO[bytes], name: str, required: Sequence[str]) -> Table:
@@ -80,22 +92,24 @@ def _read_csv(file: IO[bytes], name: str, required: Sequence[str]) -> Table:
             break
     else:
         raise UnskewError(f"{name}: found no header; the table needs the columns {listed(required)}")
-    reader = csv.reader(chain([line], lines), delimiter=max(_SEPARATORS, key=line.count), skipinitialspace=True)
-    header = [cell.strip() for cell in next(reader)]
+    separator = max(_SEPARATORS, key=line.count)
+    header = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+    # Strict, or a quote that is never closed would swallow the rows below it.
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     columns = [column for column in header if column]
     spelling = _spelling(columns, name)
 
     def rows() -> Iterator[Row]:
         try:
             for cells in reader:
-                place = f"{name}, line {header_line + reader.line_num - 1}"
+                place = f"{name}, line {header_line + reader.line_num}"
                 if any(cell.strip() for cell in cells[len(header) :]):
                     raise UnskewError(f"{place}: more cells than the header has; quote cells that hold the separator")
                 if any(cell.strip() for cell in cells) and [cell.strip() for cell in cells] != header:
                     named = {column: cell for column, cell in zip(header, cells, strict=False) if column}
                     yield Row(place, dict.fromkeys(columns, "") | named, spelling)
         except csv.Error as error:
-            raise UnskewError(f"{name}, line {header_line + reader.line_num - 1}: {error}") from error
+            raise UnskewError(f"{name}, line {header_line + reader.line_num}: {error}") from error
 
     return Table(pa.schema([(column, pa.string()) for column in columns]), rows())
 

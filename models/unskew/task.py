@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Self
+from unicodedata import normalize
 
 from pydantic import (
     AfterValidator,
@@ -193,9 +194,11 @@ class Task(_Section):
 def load_task(path: Path) -> Task:
     if path.stat().st_size > MAX_TASK_BYTES:
         raise UnskewError(f"{path}: a task file may have at most {MAX_TASK_BYTES:,} bytes")
+    # Text copied from a web page or typed on a Mac looks the same as any other, and must read the same.
+    text = normalize("NFC", text_stream(io.BytesIO(path.read_bytes()), path).read()).replace("\N{NO-BREAK SPACE}", " ")
     try:
         # The base loader leaves every scalar a string, so `no` and `1` are names.
-        document = YAML(typ="base", pure=True).load(text_stream(io.BytesIO(path.read_bytes()), path).read())
+        document = YAML(typ="base", pure=True).load(text)
     except MarkedYAMLError as error:
         line = (error.problem_mark or error.context_mark).line + 1
         raise UnskewError(f"{path}, line {line}: not valid YAML: {' '.join(str(error.problem).split())}") from error

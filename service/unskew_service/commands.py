@@ -35,6 +35,7 @@ def serve(**flags: object) -> None:
 @options.as_json
 def package(bundle: Path, gpu: bool, as_json: bool) -> None:
     """Build a bento that holds a bundle, ready for `bentoml containerize`."""
+    os.environ["BENTOML_DO_NOT_TRACK"] = "true"
     from unskew.console import notice
     from unskew_service.bento import build_bento
 

@@ -17,8 +17,8 @@ from unskew_service.settings import Settings, from_environment
 def preflight() -> None:
     # In a bento the packages are not installed: they are wherever this process found them.
     roots = [str(Path(file).parents[1]) for file in (unskew.__file__, __file__)]
-    program = f"import sys; sys.path += {roots!r}; from {__name__} import report; report()"
-    trial = subprocess.run([sys.executable, "-c", program], stdout=subprocess.PIPE, check=False)
+    program = f"import sys; sys.path[:0] = {roots!r}; from {__name__} import report; report()"
+    trial = subprocess.run([sys.executable, "-P", "-c", program], stdout=subprocess.PIPE, check=False)
     if trial.returncode:
         raise UnskewError(os.fsdecode(trial.stdout) or f"loading the bundle failed with status {trial.returncode}")
 

@@ -40,14 +40,17 @@ class Server:
     def workers(self):
         return [child for child in psutil.Process(self.process.pid).children() if child.status() != "zombie"]
 
-    def wait_until_ready(self):
+    def wait_for(self, condition):
         deadline = time.monotonic() + PATIENCE
         while self.process.poll() is None and time.monotonic() < deadline:
             with suppress(httpx.TransportError):
-                if self.client.get("/readyz").is_success:
+                if condition():
                     return
             time.sleep(0.1)
-        pytest.fail(f"the server did not become ready:\n{self.log()}")
+        pytest.fail(f"the server ended, or took too long:\n{self.log()}")
+
+    def wait_until_ready(self):
+        self.wait_for(lambda: self.client.get("/readyz").is_success)
 
 
 @pytest.fixture(scope="session")

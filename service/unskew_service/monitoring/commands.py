@@ -30,7 +30,7 @@ _store = click.option(
 @click.argument("new", type=PATH)
 @click.argument("data")
 @click.option(
-    "--margin", type=click.FloatRange(0, 1), default=0.02, callback=_finite, help="The accuracy that a group may lose."
+    "--margin", type=click.FloatRange(0, 1), default=0.05, callback=_finite, help="The accuracy that a group may lose."
 )
 @click.option("--strict", is_flag=True, help="Accept no group's fall in return for a better worst group.")
 @click.option("--min-group-size", type=click.IntRange(0), default=30, help="The images that every group must have.")

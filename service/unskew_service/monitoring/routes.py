@@ -8,11 +8,12 @@ from collections.abc import Callable
 from importlib.resources import files
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request
+from fastapi import APIRouter, Depends, HTTPException, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, JSONResponse
 
 from unskew.errors import UnskewError
+from unskew_service.errors import documented
 from unskew_service.monitoring.database import StoreError
 from unskew_service.monitoring.entries import label_all
 from unskew_service.monitoring.monitor import Monitor
@@ -31,31 +32,20 @@ _ITEM_SCHEMA = {
 }
 _FEEDBACK_SCHEMA = {"oneOf": [_ITEM_SCHEMA, {"type": "array", "items": _ITEM_SCHEMA, "maxItems": MAX_FEEDBACK_ITEMS}]}
 _FEEDBACK_BODY = {"requestBody": {"required": True, "content": {"application/json": {"schema": _FEEDBACK_SCHEMA}}}}
-_STORE_DOWN: dict[int | str, dict[str, Any]] = {503: {"description": "The store is down."}}
 
 
 def monitoring_router(get_monitor: Callable[..., Any]) -> APIRouter:
     """`get_monitor` is a FastAPI dependency that gives the worker's `Monitor`."""
-    router = APIRouter()
+    router = APIRouter(tags=["monitoring"])
     page, page_headers = _page()
 
-    @router.post(
-        "/v1/feedback",
-        openapi_extra=_FEEDBACK_BODY,
-        responses=_STORE_DOWN
-        | {
-            400: {"description": "The body is not JSON."},
-            404: {"description": "No prediction has the id."},
-            413: {"description": "The list is too long."},
-            422: {"description": "The item is incomplete, or its label is unknown."},
-        },
-    )
+    @router.post("/v1/feedback", openapi_extra=_FEEDBACK_BODY, responses=documented(400, 401, 404, 413, 422, 503))
     async def feedback(request: Request, monitor: Annotated[Monitor, Depends(get_monitor)]) -> JSONResponse:
         """Give the true label of one prediction, or of a list of them."""
-        # Read by hand, so that one bad item fails alone and the content type does not matter.
+        # Parsed here, so that one bad item fails alone and the content type does not matter.
         return await run_in_threadpool(_take_feedback, monitor, await request.body())
 
-    @router.get("/v1/groups", responses=_STORE_DOWN | {404: {"description": "The log has no such model."}})
+    @router.get("/v1/groups", responses=documented(401, 404, 422, 503))
     def groups(
         monitor: Annotated[Monitor, Depends(get_monitor)],
         model: Annotated[str | None, Query(description="Another model in the log than the served one.")] = None,
@@ -64,10 +54,10 @@ def monitoring_router(get_monitor: Callable[..., Any]) -> APIRouter:
         """Accuracy per group, over the predictions that have feedback."""
         try:
             return JSONResponse(monitor.report(model or None, days).to_json())
-        except StoreError:
-            return _store_down()
+        except StoreError as error:
+            raise _store_down() from error
         except UnskewError as error:
-            return JSONResponse({"error": str(error)}, 404)
+            raise HTTPException(404, str(error)) from error
 
     @router.get("/ui", include_in_schema=False)
     async def ui() -> HTMLResponse:
@@ -79,23 +69,23 @@ def monitoring_router(get_monitor: Callable[..., Any]) -> APIRouter:
 def _take_feedback(monitor: Monitor, body: bytes) -> JSONResponse:
     try:
         document = json.loads(body)
-    except (ValueError, RecursionError):
-        return JSONResponse({"error": 'the body is not JSON; send {"id": "...", "label": "..."} or a list'}, 400)
+    except (ValueError, RecursionError) as error:
+        raise HTTPException(400, 'the body is not JSON; send {"id": "...", "label": "..."} or a list') from error
     items = document if isinstance(document, list) else [document]
     if len(items) > MAX_FEEDBACK_ITEMS:
-        return JSONResponse({"error": f"a list may have at most {MAX_FEEDBACK_ITEMS:,} items; send it in parts"}, 413)
+        raise HTTPException(413, f"a list may have at most {MAX_FEEDBACK_ITEMS:,} items; send it in parts")
     try:
         outcomes = label_all(items, monitor.label)
-    except StoreError:
-        return _store_down()
+    except StoreError as error:
+        raise _store_down() from error
     if isinstance(document, list):
         return JSONResponse([outcome.to_json() for outcome in outcomes])
     return JSONResponse(outcomes[0].to_json(), _HTTP_STATUS.get(outcomes[0].status, 200))
 
 
-def _store_down() -> JSONResponse:
+def _store_down() -> HTTPException:
     # The cause names hosts and paths, so it goes to the server's log and not to the caller.
-    return JSONResponse({"error": "the prediction log is unavailable; try again later"}, 503, {"Retry-After": "5"})
+    return HTTPException(503, "the prediction log is unavailable; try again later", {"Retry-After": "5"})
 
 
 def _page() -> tuple[str, dict[str, str]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,16 +30,15 @@ class Discovery:
 
 def discover_keywords(evidence: Evidence) -> Discovery:
     outcomes, lexicon = evidence.outcomes, evidence.lexicon
-    similarities = evidence.embeddings @ lexicon.vectors.T
+    # Some images are nearer to every word. The published score leaves that in; it would only blur the other figures.
+    similarities = evidence.embeddings @ (lexicon.vectors - lexicon.centre).T
     # A shuffle has no captions of its own to choose words from, so it may choose among all words.
-    everywhere = np.ones(len(similarities), bool)
-    bar = bar_to_beat(
-        lambda other: b2t.word_strengths(similarities, other), outcomes, everywhere, evidence.settings.seed
-    )
+    strengths_of = partial(b2t.word_strengths, similarities)
+    bar = bar_to_beat(strengths_of, outcomes, np.ones(len(similarities), bool), evidence.settings.seed)
     keywords, slices = {}, []
-    for label, strengths in zip(outcomes.audited, b2t.word_strengths(similarities, outcomes), strict=True):
+    for label, strengths in zip(outcomes.audited, strengths_of(outcomes), strict=True):
         rows = outcomes.rows(label)
-        scores = b2t.clip_scores(similarities[rows], outcomes.wrong[rows])
+        scores = b2t.clip_scores(evidence.embeddings[rows] @ lexicon.vectors.T, outcomes.wrong[rows])
         words = sorted(_candidates(evidence, label), key=lambda word: -scores[word])
         showing = {word: b2t.images_showing(similarities[:, word], label, rows) for word in words}
         keywords[evidence.subject.task.labels[label]] = [

@@ -46,7 +46,7 @@ def checkpoint_subject(spec: str, data: Path, split: str | None, settings: Setti
         notice(f"Taking the checkpoint's outputs as {', '.join(task.labels)}; --classes gives another order.")
 
     count, device = len(task.labels), torch_device(settings.device)
-    backbone = _load(library, architecture, file, count)
+    backbone = load_checkpoint(library, architecture, file, count)
     notice(f"Running {architecture} on {device} at fp32.")
     # The network's "embedding" is its logits, so its head does nothing.
     head = Head(
@@ -61,7 +61,7 @@ def checkpoint_subject(spec: str, data: Path, split: str | None, settings: Setti
     return Subject(f"{library}:{architecture}/{file.name}", task, dataset, head.probabilities(logits), mapper)
 
 
-def _load(library: str, architecture: str, file: Path, classes: int) -> Backbone:
+def load_checkpoint(library: str, architecture: str, file: Path, classes: int) -> Backbone:
     try:
         if library == "timm":
             network: Any = timm.create_model(architecture, num_classes=classes)

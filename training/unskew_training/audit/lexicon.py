@@ -46,8 +46,9 @@ class Lexicon:
         self.index = {word: position for position, word in enumerate(self.words)}
         vectors = embed([f"a photo of a {word}." for word in [*self.words, *classes]])
         self.vectors = vectors[: len(self.words)]
+        self.centre = vectors[: len(general)].mean(axis=0)
 
-        centred = unit(vectors - vectors[: len(general)].mean(axis=0))
+        centred = unit(vectors - self.centre)
         nearness = (centred[: len(self.words)] @ centred[len(self.words) :].T).max(axis=1)
         names = [word for word, cosine in zip(self.words, nearness, strict=True) if cosine >= _NAMES_CLASS]
         names += [*_ANY_SUBJECT, *classes, *(name for others in classes.values() for name in others)]

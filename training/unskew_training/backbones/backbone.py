@@ -1,7 +1,6 @@
 """What export needs to know of a model, whichever library it came from."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +8,14 @@ import torch
 from PIL import Image
 from tokenizers import Tokenizer
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from unskew.preprocessing import Preprocessing
 from unskew.tokenizing import Tokenizing
+
+Visit = Callable[[Tensor], Tensor | None]
+# As transformers, open_clip with torchvision, and timm name it.
+_FIRST_NORMS = ("layer_norm1", "ln_1", "norm1")
 
 
 class Tower(nn.Module):
@@ -79,7 +83,7 @@ class PixelEncoder(nn.Module):
         if self.tap is None:
             return (self.tower(self.normalised(pixels)),)
         seen: list[Tensor] = []
-        with self.at_tap(seen.append):
+        with self.at_features(seen.append):
             embedding = self.tower(self.normalised(pixels))
         return embedding, seen[0]
 
@@ -90,14 +94,37 @@ class PixelEncoder(nn.Module):
         patches = features[:, self.tap.prefix :].transpose(1, 2)
         return patches.unflatten(2, (round((patches.shape[2] * self._aspect) ** 0.5), -1))
 
-    @contextmanager
-    def at_tap(self, visit: Callable[[Tensor], Tensor | None]) -> Iterator[None]:
-        """Show `visit` the features on each forward pass. What it returns, if anything, takes their place."""
-        assert self.tap is not None
+    def maps_and_gradients(self, pixels: Tensor, direction: Tensor) -> tuple[Tensor, Tensor]:
+        """The activations at the tap, and the gradient of <embedding, direction> by them, each as maps."""
+        leaves: list[Tensor] = []
+
+        def as_leaf(activations: Tensor) -> Tensor:
+            leaves.append(activations.detach().requires_grad_())
+            return leaves[0]
+
+        with self.at_tap(as_leaf), torch.enable_grad():
+            (gradients,) = torch.autograd.grad(self.tower(self.normalised(pixels)), leaves, direction)
+        return self.as_maps(leaves[0].detach()), self.as_maps(gradients)
+
+    def at_features(self, visit: Visit) -> RemovableHandle:
+        """Show `visit` the tapped module's input on each pass. What it returns, if anything, takes its place."""
 
         def hook(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
             replacement = visit(inputs[0])
             return None if replacement is None else (replacement, *inputs[1:])
 
-        with self.tower.model.get_submodule(self.tap.path).register_forward_pre_hook(hook):
-            yield
+        return self._tapped().register_forward_pre_hook(hook)
+
+    def at_tap(self, visit: Visit) -> RemovableHandle:
+        """The same for the activations that heatmaps weigh: the features, after a transformer block's first norm.
+
+        A norm ignores each token's length, so ahead of it a token times its gradient sums to zero for every class.
+        """
+        for name, child in self._tapped().named_children():
+            if name in _FIRST_NORMS:
+                return child.register_forward_hook(lambda _module, _inputs, output: visit(output))
+        return self.at_features(visit)
+
+    def _tapped(self) -> nn.Module:
+        assert self.tap is not None
+        return self.tower.model.get_submodule(self.tap.path)

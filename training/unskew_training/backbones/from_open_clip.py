@@ -1,6 +1,8 @@
 """Any architecture and tag that open_clip knows, or a checkpoint of one."""
 
+from difflib import get_close_matches
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import open_clip
@@ -17,9 +19,7 @@ from unskew_training.backbones.tokenizer_conversion import from_open_clip
 
 
 def load(source: Source) -> Backbone:
-    model, _, transform = open_clip.create_model_and_transforms(
-        source.location, source.weights, force_quick_gelu=_trained_with_quick_gelu(source), require_pretrained=True
-    )
+    model, transform = _create(source)
     tokenizer = open_clip.get_tokenizer(source.location)
     return Backbone(
         image=Tower(model, lambda model, pixels: model.encode_image(pixels)),
@@ -36,13 +36,31 @@ def load(source: Source) -> Backbone:
     )
 
 
+def _create(source: Source) -> tuple[Any, Any]:
+    if source.weights and source.location not in open_clip.list_models():
+        near = get_close_matches(source.location, open_clip.list_models(), n=1)
+        advice = f"did you mean {near[0]!r}?" if near else "see open_clip.list_models()"
+        raise UnskewError(f"{source.name}: open_clip has no architecture {source.location!r}; {advice}")
+    try:
+        return open_clip.create_model_from_pretrained(
+            source.location, source.weights, force_quick_gelu=_trained_with_quick_gelu(source)
+        )
+    except (UnpicklingError, RuntimeError) as error:
+        # torch's own advice is to let the file run its code.
+        if "weights_only" in str(error):
+            raise UnskewError(f"{source.name}: it holds code as well as weights; save its state_dict alone") from error
+        if "loading state_dict" in str(error):
+            raise UnskewError(f"{source.name}: not a checkpoint of this architecture") from error
+        raise
+
+
 def _trained_with_quick_gelu(source: Source) -> bool:
     """OpenAI's weights need QuickGELU. Under the bare architecture's name open_clip only warns, and uses GELU."""
     if source.weights is None or Path(source.weights).is_file():
         return False
     settings = open_clip.get_pretrained_cfg(source.location, source.weights)
     if not settings:
-        tags = listed(open_clip.list_pretrained_tags_by_model(source.location)) or "none: check the architecture"
+        tags = listed(open_clip.list_pretrained_tags_by_model(source.location)) or "none"
         raise UnskewError(f"{source.name}: {source.weights!r} is neither a file nor a tag; the tags are {tags}")
     return bool(settings.get("quick_gelu"))
 

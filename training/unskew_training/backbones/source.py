@@ -31,6 +31,8 @@ def resolve(spec: str) -> Source:
     if folder.is_dir():
         location = str(folder) if library == "hf" else f"local-dir:{folder}"
         return Source(library, location, f"{library}:{folder.resolve().name}", _folder_revision(folder))
+    if rest.startswith(("/", ".", "~")) and not folder.exists():
+        raise UnskewError(f"{spec}: there is no such folder")
     if library == "hf":
         return Source(library, rest, spec, _hub_revision(rest, "config.json"))
     if rest.startswith("hf-hub:"):
@@ -41,7 +43,7 @@ def resolve(spec: str) -> Source:
     checkpoint = Path(weights).expanduser()
     if checkpoint.is_file():
         name = f"open_clip:{architecture}/{checkpoint.name}"
-        return Source(library, architecture, name, sha256_of(checkpoint), str(checkpoint))
+        return Source(library, architecture, name, sha256_of(checkpoint), str(checkpoint.absolute()))
     return Source(library, architecture, spec, weights, weights)
 
 

@@ -24,7 +24,16 @@ def from_transformers(tokenizer: Any) -> Tokenizer:
 
 
 def from_open_clip(tokenizer: Any) -> Tokenizer:
-    converted = from_transformers(tokenizer.tokenizer) if hasattr(tokenizer, "tokenizer") else _from_bpe(tokenizer)
+    match kind := type(tokenizer).__name__:
+        case "SimpleTokenizer":
+            converted = _from_bpe(tokenizer)
+        case "HFTokenizer":
+            converted = from_transformers(tokenizer.tokenizer)
+            if tokenizer.strip_sep_token:
+                start = ("start", tokenizer.sot_token_id)
+                converted.post_processor = processors.TemplateProcessing(single="start $A", special_tokens=[start])
+        case _:
+            raise ValueError(f"its {kind} is unsupported")
     own = [converted.normalizer] if converted.normalizer else []
     cleaning = _OPEN_CLIP_CLEANING[tokenizer.clean_fn.__name__]
     converted.normalizer = normalizers.Sequence([*cleaning, *_TIDY_SPACES, *own])

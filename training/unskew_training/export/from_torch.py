@@ -1,5 +1,6 @@
 """Exporting a backbone's fp32 graphs, each checked against the source library from the raw image or sentence on."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +39,7 @@ def export_backbone(backbone: Backbone, name: str, revision: str, folder: Path) 
     if text := backbone.text:
         steps.append(lambda: _export_text(text, folder))
     if backbone.tap:
-        steps.append(lambda: _export_heatmap(encoder, torch.from_numpy(pixels[:1]), folder))
+        steps.append(lambda: _export_heatmap(encoder, name, torch.from_numpy(pixels), folder))
     else:
         notice(f"{name} has no layer that heatmaps can be read from, so its bundles cannot explain.")
     try:
@@ -69,13 +70,17 @@ def _export_text(text: TextSide, folder: Path) -> None:
     save_checked(model, folder / "graphs/text", {"tokens": tokens}, "embedding", expected)
 
 
-def _export_heatmap(encoder: PixelEncoder, pixels: torch.Tensor, folder: Path) -> None:
+def _export_heatmap(encoder: PixelEncoder, name: str, pixels: torch.Tensor, folder: Path) -> None:
+    """Traced with one image and checked with another, which shows if the first was left in the graph."""
+    graph = folder / "graphs/heatmap"
     with torch.no_grad():
-        embedding, features = encoder(pixels)
+        embedding, features = encoder(pixels[1:2])
     direction = torch.randn(embedding.shape, generator=torch.Generator().manual_seed(0))
-    leaf = features.clone().requires_grad_()
-    with encoder.at_tap(lambda _: leaf):
-        (gradient,) = torch.autograd.grad(encoder.tower(encoder.normalised(pixels)), leaf, direction)
     feeds = {"features": features.numpy(), "direction": direction.numpy()}
-    expected = encoder.as_maps(gradient).numpy()
-    save_checked(trace_heatmap(encoder, pixels), folder / "graphs/heatmap", feeds, "gradients", expected)
+    try:
+        _, gradients = encoder.maps_and_gradients(pixels[1:2], direction)
+        save_checked(trace_heatmap(encoder, pixels[:1]), graph, feeds, "gradients", gradients.numpy())
+    except (UnskewError, RuntimeError) as error:
+        # An unusual last block should not cost the user the classifier too.
+        shutil.rmtree(graph, ignore_errors=True)
+        notice(f"{name}: its bundles cannot explain: {first_line(error.__cause__ or error)}")

@@ -37,7 +37,7 @@ def trace(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str], *, b
 
 
 def trace_heatmap(encoder: PixelEncoder, pixels: Tensor) -> onnx.ModelProto:
-    """The graph (features, direction) -> (features and the gradient of <embedding, direction> by them), as maps.
+    """The graph (features, direction) -> `PixelEncoder.maps_and_gradients`.
 
     The whole tower is traced with its features swapped at the tap. All ahead of the tap is then dead code, so the
     graph holds just the layers after it, forwards and backwards, whatever the architecture.
@@ -46,15 +46,12 @@ def trace_heatmap(encoder: PixelEncoder, pixels: Tensor) -> onnx.ModelProto:
         embedding, features = encoder(pixels)
 
     def maps(features: Tensor, direction: Tensor) -> tuple[Tensor, Tensor]:
-        features = features.detach().requires_grad_()
-        with encoder.at_tap(lambda _: features):
-            embedding = encoder.tower(encoder.normalised(pixels))
-        (gradient,) = torch.autograd.grad(embedding, features, direction)
-        return encoder.as_maps(features.detach()), encoder.as_maps(gradient)
+        with encoder.at_features(lambda _: features):
+            return encoder.maps_and_gradients(pixels, direction)
 
     encoder.requires_grad_(False)
     # The fused attention kernels' backward passes have no ONNX form.
-    with sdpa_kernel(SDPBackend.MATH), torch.enable_grad():
+    with sdpa_kernel(SDPBackend.MATH):
         traced = make_fx(maps, decomposition_table=torch._decomp.core_aten_decompositions())(features, embedding)
     traced.graph.eliminate_dead_code()
     traced.recompile()

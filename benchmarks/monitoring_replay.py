@@ -1,0 +1,145 @@
+"""Replay labelled images through the service the hard way, and hold its group figures against `evaluate`'s.
+
+    python -m benchmarks.monitoring_replay BUNDLE DATA [--per-group N]
+
+Two workers answer. Half way, every process gets kill -9 with requests in flight. Labels come late, shuffled and
+repeated, and some are wrong at first. A real Prometheus with the shipped rules then says which alerts fire.
+"""
+
+import json
+import random
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+import httpx
+from fairlearn.metrics import MetricFrame
+from sklearn.metrics import accuracy_score
+
+from benchmarks.monitoring_rig import Prometheus, free_port, service, wait_for
+from unskew.bundle import Bundle
+from unskew.datasets import load_dataset
+
+CLIENTS = 4
+
+
+@dataclass
+class Replay:
+    """`groups` is the reply of /v1/groups, and `answers` the label that each image was given."""
+
+    groups: dict
+    answers: list
+    answered_before_kill: int
+    alerts: list
+
+
+def replay(bundle, examples, folder):
+    store, port, chance = f"sqlite:///{folder}/log.sqlite", free_port(), random.Random(0)
+    classes = Bundle.open(bundle).task.labels
+    answers = {}
+
+    def classify(client, row):
+        # Half of the attributes come with the image, and the rest with the label.
+        fields = {"id": row} | ({"attribute": examples[row].attribute} if row % 2 else {})
+        reply = client.post("/v1/classify", params=fields, content=examples[row].path.read_bytes())
+        label = reply.raise_for_status().json()["label"]
+        assert answers.setdefault(row, label) == label
+
+    def classify_until_killed(client, row):
+        with suppress(httpx.TransportError):
+            classify(client, row)
+
+    def send_labels(pool, client, rows):
+        true = [
+            {"id": row, "label": examples[row].label} | ({} if row % 2 else {"attribute": examples[row].attribute})
+            for row in rows
+        ]
+        wrong = [item | {"label": next(other for other in classes if other != item["label"])} for item in true[::7]]
+        for items in (wrong, true + true[::3]):
+            chance.shuffle(items)
+            lists = [items[start : start + 25] for start in range(0, len(items), 25)]
+            for reply in pool.map(lambda some: client.post("/v1/feedback", json=some), lists):
+                assert not any("error" in outcome for outcome in reply.raise_for_status().json())
+
+    rows = range(len(examples))
+    early = rows[: len(rows) // 4]
+    with Prometheus(folder / "prometheus", [port]) as prometheus, ThreadPoolExecutor(CLIENTS) as pool:
+        with service(bundle, store, port, workers=2) as first:
+            list(pool.map(lambda row: classify(first.client, row), early))
+            send_labels(pool, first.client, early)
+            running = pool.map(lambda row: classify_until_killed(first.client, row), rows[len(early) :])
+            wait_for(lambda: len(answers) >= len(rows) // 2, "half of the answers")
+            first.kill()
+            list(running)
+        answered = len(answers)
+        # Nothing that was acknowledged is sent again, but for a few repeats: the store must have kept it.
+        with service(bundle, store, port, workers=2) as second:
+            remaining = [row for row in rows if row not in answers or row % 50 == 0]
+            list(pool.map(lambda row: classify(second.client, row), remaining))
+            send_labels(pool, second.client, rows[len(early) :])
+            groups = second.client.get("/v1/groups").raise_for_status().json()
+            alerts = prometheus.alerts_once(f"unskew_window_labels == {len(rows)}")
+    return Replay(groups, [answers[row] for row in rows], answered, alerts)
+
+
+def check(result, examples, evaluation):
+    """Raise unless the live figures equal `evaluate`'s, for both heads, and fairlearn's."""
+    assert result.groups["predictions"] == len(examples)
+    for live, offline in ((result.groups, evaluation), (result.groups["plain"], evaluation["plain"])):
+        for key in ("accuracy", "worst_group", "groups", "gap"):
+            assert live[key] == offline[key], key
+    frame = MetricFrame(
+        metrics=accuracy_score,
+        y_true=[example.label for example in examples],
+        y_pred=result.answers,
+        sensitive_features={
+            "label": [example.label for example in examples],
+            "attribute": [example.attribute for example in examples],
+        },
+    )
+    by_group = {(group["label"], group["attribute"]): group["accuracy"] for group in result.groups["groups"]}
+    assert by_group == frame.by_group.to_dict()
+    assert result.groups["accuracy"] == frame.overall
+
+
+def first_of_each_group(examples, most):
+    seen = Counter()
+    for example in examples:
+        seen[example.label, example.attribute] += 1
+        if most is None or seen[example.label, example.attribute] <= most:
+            yield example
+
+
+@click.command(help=__doc__)
+@click.argument("bundle", type=click.Path(path_type=Path))
+@click.argument("data", type=click.Path(path_type=Path))
+@click.option("--per-group", type=int, help="Use only the first N images of each group.")
+def main(bundle, data, per_group):
+    examples = list(first_of_each_group(load_dataset(data, Bundle.open(bundle).task).examples, per_group))
+    with tempfile.TemporaryDirectory() as name:
+        table = Path(name, "data.csv")
+        lines = [f'"{each.path.resolve()}",{each.label},{each.attribute}' for each in examples]
+        table.write_text("\n".join(["path,label,attribute", *lines]))
+        evaluate = [Path(sys.executable).with_name("unskew"), "evaluate", bundle, table, "--json"]
+        evaluation = json.loads(subprocess.run(evaluate, stdout=subprocess.PIPE, check=True).stdout)
+        result = replay(bundle, examples, Path(name))
+    check(result, examples, evaluation)
+    print(f"{len(examples)} images, {result.answered_before_kill} answered before the kill.")
+    for group, plain in zip(result.groups["groups"], result.groups["plain"]["groups"], strict=True):
+        figures = "{accuracy:.1%} ({low:.1%} to {high:.1%})"
+        print(
+            "{label} / {attribute}, {count}:".format(**group), figures.format(**group), "plain", figures.format(**plain)
+        )
+    print("The figures equal evaluate's and fairlearn's exactly.")
+    firing = [f"{each['alertname']} {each.get('label', '')} / {each.get('attribute', '')}" for each in result.alerts]
+    print("Firing:", "; ".join(firing) or "nothing")
+
+
+if __name__ == "__main__":
+    main()

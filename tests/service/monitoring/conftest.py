@@ -1,0 +1,92 @@
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks.monitoring_rig import Postgres
+from tests import tiny
+from unskew.arrays import unit
+from unskew.bundle import Bundle
+from unskew.datasets import load_dataset
+from unskew.head import Head
+from unskew.manifest import Provenance
+from unskew.predictor import Predictor
+from unskew_service.monitoring.store import PredictionLog
+from unskew_training.export.bundling import write_bundle
+from unskew_training.export.library import exported_encoder
+
+GROUP_SIZE = 32
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not Postgres.programs():
+        pytest.skip("PostgreSQL's initdb is not installed")
+    with Postgres("--fsync=off") as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def _prometheus_installed():
+    if not (shutil.which("prometheus") and shutil.which("promtool")):
+        pytest.skip("prometheus and promtool are not installed")
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def store(request, tmp_path):
+    """The URL of an empty store of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/log.sqlite"
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def log(store):
+    with PredictionLog(store) as opened:
+        yield opened
+
+
+@dataclass
+class Planted:
+    """`biased` leans on the attribute, and is the plain head of `debiased`, which hardly does."""
+
+    biased: Path
+    debiased: Path
+    table: Path
+    examples: list
+
+
+@pytest.fixture(scope="session")
+def planted(tiny_encoder, tiny_bundle, tmp_path_factory):
+    """Images whose class and attribute are the signs of two directions in the tiny encoder's embeddings."""
+    folder = tmp_path_factory.mktemp("planted")
+    task = Bundle.open(tiny_bundle).task
+    images = [tiny.encoded(tiny.noise_image(seed)) for seed in range(300)]
+    answers = Predictor(Bundle.open(tiny_bundle)).predict_each(images, bytes)
+    embeddings = unit(np.stack([answer.embedding for answer in answers]))
+    centre = embeddings.mean(axis=0)
+    _, spreads, directions = np.linalg.svd(embeddings - centre, full_matrices=False)
+    shape, ground = directions[:2] / spreads[:2, None] * len(images) ** 0.5
+
+    def head(labels, direction):
+        offsets = np.array([0, -centre @ direction], np.float32)
+        return replace(Head.from_banks(labels, [0 * direction, direction], scale=1), offsets=offsets)
+
+    def bundle(name, method, main):
+        heads = {"main": main, "plain": plain, "attribute": ground_head}
+        write_bundle(folder / name, exported_encoder(tiny_encoder), heads, Provenance(task=task, method=method, seed=0))
+        return folder / name
+
+    plain, ground_head = head(task.labels, shape + 2 * ground), head(["grass", "sand"], ground)
+    groups = list(zip(head(task.labels, shape).answers(embeddings), ground_head.answers(embeddings), strict=True))
+    lines = ["path,label,attribute"]
+    for row, group in enumerate(groups):
+        if groups[:row].count(group) < GROUP_SIZE:
+            (folder / f"{row}.jpg").write_bytes(images[row])
+            lines.append(f"{row}.jpg,{','.join(group)}")
+    table = folder / "data.csv"
+    table.write_text("\n".join(lines))
+    debiased = bundle("debiased", "scenes", head(task.labels, shape + 0.15 * ground))
+    return Planted(bundle("biased", "plain", plain), debiased, table, load_dataset(table, task).examples)

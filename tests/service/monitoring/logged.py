@@ -1,0 +1,30 @@
+"""Made-up log entries."""
+
+import time
+
+from unskew.predictor import Prediction
+from unskew_service.monitoring.entries import Entry, ModelInfo
+from unskew_service.monitoring.reports import live_report
+from unskew_service.monitoring.tallies import DAY
+
+MODEL = ModelInfo("m1", {"circle": "circle", "square_tile": "square"}, ["grass", "sand"], has_plain=True)
+
+
+def answer(label):
+    return Prediction(label, {name: 0.75 if name == label else 0.25 for name in MODEL.classes})
+
+
+def entry(id, label="circle", *, plain="circle", supplied=None, inferred="grass", age=0, model=MODEL, image="a"):
+    """`age` is in days."""
+    moment = time.time() - age * DAY
+    return Entry(str(id), model.id, image, answer(label), answer(plain), supplied, inferred, time=moment)
+
+
+def report(log, days=30, model=MODEL, reference=None):
+    return live_report(log.snapshot(model, days), 30, reference)
+
+
+def counts(document):
+    """(labels, accuracy) of the groups that have any, from a report's JSON."""
+    groups = document["groups"]
+    return {(each["label"], each["attribute"]): (each["count"], each["accuracy"]) for each in groups if each["count"]}

@@ -1,0 +1,100 @@
+import pytest
+from pydantic import ValidationError
+
+from benchmarks.monitoring_rig import wait_for
+from tests import tiny
+from tests.service.monitoring.logged import MODEL, entry
+from unskew.bundle import Bundle
+from unskew.errors import UnskewError
+from unskew.predictor import Predictor
+from unskew_service.monitoring.database import StoreError
+from unskew_service.monitoring.entries import Feedback
+from unskew_service.monitoring.monitor import Monitor, prepare_store
+from unskew_service.monitoring.settings import MonitorSettings
+from unskew_service.monitoring.store import PredictionLog
+
+IMAGE = tiny.encoded(tiny.noise_image(0))
+
+
+@pytest.fixture(scope="module")
+def predictor(tiny_bundle):
+    return Predictor(Bundle.open(tiny_bundle))
+
+
+@pytest.fixture
+def start(predictor):
+    """Make a monitor, and a function that logs one prediction through it."""
+    (answer,) = predictor.predict_each([IMAGE], bytes)
+    monitors = []
+
+    def make(**settings):
+        monitors.append(monitor := Monitor(predictor, MonitorSettings(**settings)))
+        return monitor, lambda id: monitor.record(answer, IMAGE, id=id)
+
+    yield make
+    for monitor in monitors:
+        monitor.close()
+
+
+@pytest.mark.parametrize(("infer", "embed"), [(True, False), (False, True)])
+def test_attributes_are_inferred_and_embeddings_kept_only_as_asked(start, log, store, infer, embed):
+    _, record = start(store=store, infer_attribute=infer, log_embeddings=embed)
+    record("a")
+    held = log.records(["a"])["a"]
+    assert (held["inferred_attribute"] is not None, held["embedding"] is not None) == (infer, embed)
+    assert held["attribute_source"] == ("inferred" if infer else "none")
+
+
+def test_a_running_service_keeps_the_retention(start, log, store):
+    log.add(MODEL, [entry("expired", age=50), entry("kept", age=35)])
+    start(store=store, retention_days=40)
+    wait_for(lambda: list(log.records(["expired", "kept"])) == ["kept"], "the pruning")
+
+
+def test_a_frozen_store_holds_up_no_answer_for_ever(start, postgres):
+    monitor, record = start(store=postgres.new_database(), store_timeout=2)
+    record("before")
+    with postgres.frozen():
+        assert record("during").id == "during"
+        assert record("skipped").id == "skipped"
+        with pytest.raises(StoreError, match="did not answer in time"):
+            monitor.label([Feedback("before", "circle")])
+    wait_for(lambda: "} 1.0" in monitor.metrics().splitlines()[2], "the store")
+    record("after")
+    outcomes = monitor.label([Feedback(id, "circle") for id in ("skipped", "after")])
+    assert [outcome.status for outcome in outcomes] == ["unknown_id", "recorded"]
+
+
+def test_a_service_that_starts_before_its_store_logs_once_the_store_is_up(start, postgres):
+    store = postgres.new_database()
+    postgres.stop()
+    try:
+        monitor, record = start(store=store)
+    finally:
+        postgres.start()
+    assert "unlogged" in monitor.description
+    record("a")
+    assert monitor.report().predictions == 1
+
+
+def test_the_default_store_is_one_file_for_the_task(predictor, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    monkeypatch.delenv("UNSKEW_STORE", raising=False)
+    file = tmp_path / "unskew/predictions/shapes.sqlite"
+    assert prepare_store(MonitorSettings(), predictor.bundle) == f"Logging predictions to sqlite:///{file}"
+    assert file.is_file()
+    assert PredictionLog(MonitorSettings().store_url("../a?b/c")).database.file.parent == file.parent
+
+
+def test_a_file_that_cannot_be_the_store_stops_the_start_and_stays_as_it_was(predictor, tmp_path):
+    notes = tmp_path / "notes.txt"
+    notes.write_text("not a database, " * 100)
+    for file, cause in ((notes, "not a database"), (predictor.bundle.folder / "log.db", "outside")):
+        with pytest.raises(UnskewError, match=cause):
+            prepare_store(MonitorSettings(store=f"sqlite:///{file}"), predictor.bundle)
+    assert notes.read_text() == "not a database, " * 100
+
+
+def test_the_window_cannot_outlast_the_retention():
+    with pytest.raises(ValidationError, match="UNSKEW_RETENTION_DAYS"):
+        MonitorSettings(window_days=60, retention_days=30)

@@ -1,0 +1,184 @@
+import random
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from tests.service.monitoring.logged import MODEL, counts, entry, report
+from unskew.errors import UnskewError
+from unskew.metrics import report_answers
+from unskew.predictor import Prediction
+from unskew_service.monitoring import schema
+from unskew_service.monitoring.attribute_groups import MAX_EXTRA_VALUES, OTHER
+from unskew_service.monitoring.database import NewerStoreError
+from unskew_service.monitoring.entries import Feedback
+from unskew_service.monitoring.store import PredictionLog
+
+
+def statuses(log, *items):
+    return [outcome.status for outcome in log.label([Feedback(*item) for item in items])]
+
+
+def test_an_id_keeps_its_first_answer(log):
+    first = entry("a", "circle")
+    assert log.add(MODEL, [first, entry("a", "square_tile")]) == [first, first]
+    other_image = entry("a", "square_tile", image="b")
+    assert log.add(MODEL, [other_image]) == [first]
+    assert other_image.conflicts_with(first)
+    assert report(log).predictions == 1
+
+
+def test_repeats_count_once_and_corrections_replace(log):
+    log.add(MODEL, [entry("a", "circle")])
+    sent = [("a", "circle"), ("a", " Circle"), ("b", "circle"), ("a", "triangle"), ("a", "square")]
+    assert statuses(log, *sent) == ["recorded", "unchanged", "unknown_id", "unknown_label", "corrected"]
+    assert counts(report(log).to_json()) == {("square_tile", "grass"): (1, 0)}
+
+
+def test_the_feedback_attribute_overrides_the_callers_which_overrides_the_inferred(log):
+    log.add(MODEL, [entry("a"), entry("b", supplied="SAND"), entry("c", supplied="sand")])
+    statuses(log, ("a", "circle"), ("b", "circle"), ("c", "square", "grass"), ("c", "circle"))
+    document = report(log).to_json()
+    assert counts(document) == {("circle", "grass"): (2, 1), ("circle", "sand"): (1, 1)}
+    assert counts(document["by_source"]["inferred"]) == {("circle", "grass"): (1, 1)}
+    assert counts(document["by_source"]["supplied"]) == {("circle", "grass"): (1, 1), ("circle", "sand"): (1, 1)}
+    assert document["attribute_source"] == "mixed"
+
+
+def test_a_label_counts_for_the_model_and_the_time_of_its_prediction(log):
+    newer = replace(MODEL, id="m2", wordings={"cat": "cat", "dog": "dog"})
+    log.add(MODEL, [entry("old", age=40), entry("recent", age=10)])
+    log.add(newer, [replace(entry("new", model=newer), prediction=Prediction("cat", {"cat": 1, "dog": 0}))])
+    assert statuses(log, ("old", "circle"), ("recent", "circle"), ("new", "circle")) == [
+        "recorded",
+        "recorded",
+        "unknown_label",
+    ]
+    assert [report(log, days).labels for days in (5, 30, 60)] == [0, 1, 2]
+    assert report(log, model=newer).labels == 0
+    assert log.model(None) == newer
+
+
+def test_answers_over_other_labels_take_feedback_but_count_for_no_group(log):
+    own = replace(entry("a"), prediction=Prediction("cat", {"cat": 1, "dog": 0}), plain=None, other_labels=True)
+    log.add(MODEL, [own])
+    assert statuses(log, ("a", "circle"), ("a", "dog")) == ["unknown_label", "recorded"]
+    assert (report(log).predictions, report(log).labels) == (0, 0)
+    assert entry("a").conflicts_with(own)
+
+
+def test_tallies_equal_a_recount_for_any_window_after_any_changes(log):
+    chance = random.Random(0)
+
+    def pick():
+        return chance.choice(MODEL.classes)
+
+    # Minutes apart, and each half a step from any window's edge, so that windows cut through hours and days.
+    ages = {str(id): (id + 0.5) / 200 for id in range(600)}
+    entries = {id: entry(id, pick(), plain=pick(), age=age) for id, age in ages.items()}
+    log.add(MODEL, list(entries.values()))
+    truth = {}
+    for _ in range(6):
+        items = [Feedback(id, pick(), chance.choice(MODEL.attributes)) for id in chance.choices(list(entries), k=150)]
+        log.label(items)
+        truth |= {item.id: (item.label, item.attribute) for item in items}
+        for id in log.delete(chance.sample(list(entries), 20)):
+            del entries[id]
+    for days in (0.1, 0.73, 1, 1.51, 2.99, 30):
+        inside = [each for id, each in entries.items() if ages[id] < days]
+        labelled = [each for each in inside if each.id in truth]
+        groups = [truth[each.id] for each in labelled]
+        live = report(log, days)
+        assert live.predictions == len(inside)
+        assert live.pooled.main == report_answers(MODEL.classes, groups, [each.prediction.label for each in labelled])
+        assert live.pooled.plain == report_answers(MODEL.classes, groups, [each.plain.label for each in labelled])
+
+
+def test_writers_that_start_together_and_race_count_everything_once(store):
+    def write(seed):
+        ids = random.Random(seed).sample(range(60), 60)
+        with PredictionLog(store) as log:
+            for start in range(0, 60, 10):
+                some = ids[start : start + 10]
+                log.add(MODEL, [entry(id, supplied=f"camera {id % 30}") for id in some])
+                log.label([Feedback(str(id), MODEL.classes[(id + seed) % 2]) for id in some])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(4)))
+    with PredictionLog(store) as log:
+        live = report(log)
+        held = log.records([str(id) for id in range(60)]).values()
+    groups = [(each["true_label"], each["group_attribute"]) for each in held]
+    assert live.predictions == 60
+    assert live.pooled.main == report_answers(MODEL.classes, groups, ["circle"] * 60)
+    assert len({attribute for _, attribute in groups}) == MAX_EXTRA_VALUES + 1
+
+
+def test_made_up_attributes_share_one_group_and_never_crowd_out_the_tasks(log):
+    log.add(MODEL, [entry(id, supplied=f"junk {id}") for id in range(100)] + [entry("z", supplied="sand")])
+    log.label([Feedback(str(id), "circle") for id in [*range(100), "z"]])
+    found = counts(report(log).to_json())
+    assert len(found) == MAX_EXTRA_VALUES + 2
+    assert found["circle", OTHER] == (100 - MAX_EXTRA_VALUES, 1)
+    assert found["circle", "sand"] == (1, 1)
+
+
+def test_pruning_takes_old_predictions_with_their_labels_and_tallies(log):
+    log.add(MODEL, [entry(id, age=id + 0.5) for id in range(10)])
+    log.label([Feedback(str(id), "circle") for id in range(10)])
+    assert sum(log.prune(4)) == 6
+    assert (report(log).predictions, report(log).labels) == (4, 4)
+    assert statuses(log, ("3", "circle"), ("4", "circle")) == ["unchanged", "unknown_id"]
+    with log.database.transaction() as connection:
+        assert connection.scalar(sa.select(sa.func.min(schema.tallies.c.start))) > entry("a", age=5).time
+
+
+def test_a_deleted_id_leaves_no_trace_in_a_sqlite_file(tmp_path):
+    with PredictionLog(f"sqlite:///{tmp_path}/log.sqlite") as log:
+        log.add(MODEL, [entry("patient-4711"), entry("patient-0815")])
+        assert log.delete(["patient-4711", "absent"]) == {"patient-4711"}
+    content = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+    assert b"patient-0815" in content
+    assert b"patient-4711" not in content
+
+
+def test_the_migrations_build_the_schema_that_the_code_uses(log):
+    with log.database.transaction() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": "unskew_schema_version"})
+        assert compare_metadata(context, schema.metadata) == []
+
+
+def test_a_store_of_the_first_release_still_opens(tmp_path):
+    engine = sa.create_engine(f"sqlite:///{tmp_path}/log.sqlite")
+    with engine.connect() as connection:
+        connection.connection.executescript(Path(__file__).with_name("store_v1.sql").read_text())
+    engine.dispose()
+    with PredictionLog(f"sqlite:///{tmp_path}/log.sqlite") as log:
+        assert asdict(log.model(None)) == asdict(MODEL)
+        assert statuses(log, ("a", "circle"), ("b", "square")) == ["unchanged", "recorded"]
+        assert counts(report(log, 36500).to_json()) == {("circle", "sand"): (1, 1), ("square_tile", "grass"): (1, 0)}
+
+
+def test_a_store_of_a_later_release_is_refused(log, store):
+    with log.database.transaction(writes=True) as connection:
+        connection.execute(sa.text("UPDATE unskew_schema_version SET version_num = '999'"))
+    with PredictionLog(store) as again, pytest.raises(NewerStoreError, match="upgrade unskew"):
+        again.check()
+
+
+@pytest.mark.parametrize(
+    "url", ["log.db", "sqlite://", "sqlite:///:memory:", "sqlite://log.db", "mysql://u:secret@h/d"]
+)
+def test_a_url_that_cannot_be_a_store_is_refused(url):
+    with pytest.raises(UnskewError, match="sqlite:///PATH") as refusal:
+        PredictionLog(url)
+    assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("url", ["postgresql://u:secret@127.0.0.1/d", "postgres://u@127.0.0.1/d?password=secret"])
+def test_the_location_hides_a_password(url):
+    assert "secret" not in PredictionLog(url).location

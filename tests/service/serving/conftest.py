@@ -1,0 +1,54 @@
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.service.serving.calls import KEY, PHOTO
+from unskew import Classifier
+
+
+@pytest.fixture(scope="session")
+def library(tiny_bundle):
+    """What the Python API answers for one image."""
+    classifier = Classifier.load(tiny_bundle)
+    return lambda image: classifier.classify(image)[0]
+
+
+@pytest.fixture(scope="session")
+def projecting_bundle(fit_tiny):
+    """A head with a projection, on the graph that a GPU would run."""
+    return fit_tiny("--method", "prism-mini", "--precision", "fp16")
+
+
+class _Pictures(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.asked.append(self.path)
+        status, length = {"/photo": (200, len(PHOTO)), "/moved": (302, 0), "/huge": (200, 2**30)}.get(
+            self.path, (404, 0)
+        )
+        self.send_response(status)
+        self.send_header("Location", "/photo")
+        self.send_header("Content-Length", str(length))
+        self.end_headers()
+        self.wfile.write(PHOTO if self.path == "/photo" else b"")
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture(scope="session")
+def picture_host():
+    """A web server that notes the paths that it is `asked` for."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Pictures) as host:
+        host.asked, host.address = [], f"127.0.0.1:{host.server_port}"
+        threading.Thread(target=host.serve_forever, daemon=True).start()
+        yield host
+        host.shutdown()
+
+
+@pytest.fixture(scope="session")
+def guarded(serve, projecting_bundle, picture_host):
+    """A server with a key, an allowed host and a short queue."""
+    flags = ("--queue-depth", 4, "--allowed-hosts", f"images.example,{picture_host.address}")
+    with serve(projecting_bundle, *flags, env={"UNSKEW_API_KEY": f"{KEY}\n"}) as running:
+        yield running

@@ -1,0 +1,104 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from ruamel.yaml import YAML
+
+from tests.service.serving.calls import PHOTO
+
+ROOT = Path(__file__).parents[3]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+EXTRAS = PROJECT["optional-dependencies"]
+# Only building a bento needs uv.
+SERVING = {
+    line for line in PROJECT["dependencies"] + EXTRAS["serve"] + EXTRAS["postgres"] if Requirement(line).name != "uv"
+}
+# Makes the interpreter behave as in an image: the project is not installed, and neither is torch.
+AS_IN_AN_IMAGE = f"""
+import sys
+sys.path[:] = [folder for folder in sys.path if not folder.startswith({str(ROOT)!r}) or "site-packages" in folder]
+sys.modules.update(dict.fromkeys(["torch", "transformers", "onnx", "unskew_training"]))
+"""
+
+
+def run(home, program, *arguments, cwd=None):
+    command = [str(Path(sys.executable).with_name(program)), *map(str, arguments)]
+    environment = os.environ | {"BENTOML_HOME": str(home), "BENTOML_DO_NOT_TRACK": "true"}
+    return subprocess.run(command, env=environment, cwd=cwd or home, capture_output=True, text=True, check=True).stdout
+
+
+def read_yaml(path):
+    return YAML(typ="safe").load(path)
+
+
+def installs(bento):
+    return {Requirement(line).name for line in (bento / "env/python/requirements.txt").read_text().split()}
+
+
+def resources(bento):
+    return read_yaml(bento / "bento.yaml")["services"][0]["config"].get("resources")
+
+
+@pytest.fixture
+def in_an_image(tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(AS_IN_AN_IMAGE)
+    return {"BENTOML_HOME": tmp_path, "PYTHONPATH": tmp_path / "site"}
+
+
+def assert_serves(server, library):
+    assert server.client.post("/v1/classify", content=PHOTO).json()["scores"] == library(PHOTO).scores
+    assert server.client.post("/v1/explain?labels=cat,dog", content=PHOTO).is_success
+    assert server.client.get("/ui").is_success
+    assert server.client.get("/v1/groups").is_success
+    (worker,) = server.workers()
+    assert worker.environ()["BENTOML_DO_NOT_TRACK"] == "true"
+
+
+def test_a_packaged_bento_holds_the_bundle_and_serves_it(launch, library, tiny_bundle, tmp_path, in_an_image):
+    copy = shutil.copytree(tiny_bundle, tmp_path / "my bundle")
+    (copy / "notes.txt").write_text("private")
+    built = json.loads(run(tmp_path, "unskew", "package", copy, "--json"))
+    shutil.rmtree(copy)
+    bento = Path(built["path"])
+    assert installs(bento) >= {Requirement(line).name for line in SERVING} | {"onnxruntime"}
+    assert not installs(bento) & {"torch", "onnxruntime-gpu"}
+    assert not list(bento.rglob("notes.txt"))
+    assert resources(bento) is None
+    with launch("bentoml", "serve", built["tag"], env=in_an_image) as server:
+        assert_serves(server, library)
+
+
+def test_the_root_builds_a_bento_that_takes_its_bundle_from_the_environment(
+    launch, library, tiny_bundle, tmp_path, in_an_image
+):
+    tag = run(tmp_path, "bentoml", "build", "--output", "tag", cwd=ROOT).strip().removeprefix("__tag__:")
+    assert "onnxruntime" in installs(tmp_path / "bentos" / tag.replace(":", "/"))
+    with launch("bentoml", "serve", tag, env=in_an_image | {"UNSKEW_BUNDLE": tiny_bundle}) as server:
+        assert_serves(server, library)
+
+
+def test_a_gpu_bento_asks_for_a_gpu_and_the_cuda_runtime(tiny_bundle, tmp_path):
+    run(tmp_path, "unskew", "package", tiny_bundle, "--gpu")
+    run(tmp_path, "bentoml", "build", "--arg", "gpus=1", cwd=ROOT)
+    packaged, built = (file.parent for file in tmp_path.glob("bentos/*/*/bento.yaml"))
+    for bento in (packaged, built):
+        assert resources(bento) == {"gpu": 1}
+        assert "onnxruntime-gpu[cuda,cudnn]" in (bento / "env/python/requirements.txt").read_text()
+        assert "onnxruntime" not in installs(bento)
+
+
+def test_an_int8_only_bundle_is_not_packaged_for_a_gpu(unskew, fit_tiny):
+    assert "--precision auto" in unskew("package", fit_tiny("--precision", "int8"), "--gpu", status=1).stderr
+
+
+def test_the_bentofile_lists_the_projects_serving_dependencies():
+    bentofile = read_yaml(ROOT / "bentofile.yaml")
+    assert set(bentofile["python"]["packages"]) == SERVING
+    assert [bentofile["args"]["cpu_runtime"], bentofile["args"]["gpu_runtime"]] == EXTRAS["cpu"] + EXTRAS["gpu"]

@@ -1,0 +1,111 @@
+import asyncio
+from contextlib import contextmanager
+
+from PIL import Image
+from starlette.requests import Request
+
+from tests import tiny
+from tests.service.serving.calls import PHOTO, Upload, b64, refusal
+from unskew_service import limits
+from unskew_service.gate import Gate
+from unskew_service.limits import MIB
+
+
+@contextmanager
+def held(server, count, **options):
+    uploads = [Upload(server, **options) for _ in range(count)]
+    try:
+        assert [upload.first_status for upload in uploads] == [100] * count
+        yield uploads
+    finally:
+        for upload in uploads:
+            upload.hang_up()
+
+
+def test_a_declared_length_over_the_limit_is_refused_before_the_body_is_sent(server):
+    assert Upload(server, length=89 * MIB).first_status == 413
+    assert Upload(server, "/v1/feedback", length=5 * MIB).first_status == 413
+
+
+def test_a_chunked_body_is_cut_off_at_the_limit(server):
+    reply = server.client.post("/v1/classify", content=(bytes(MIB) for _ in range(90)))
+    assert "88 MiB" in refusal(reply, 413)
+
+
+def test_a_small_body_cannot_unfold_into_a_huge_one(server):
+    assert "values" in refusal(server.client.post("/v1/classify", json={"image": b64(), "labels": [[]] * 60_000}), 413)
+    bomb = tiny.encoded(Image.new("1", (13_000, 13_000)), "PNG")
+    assert "megapixels" in refusal(server.client.post("/v1/classify", content=bomb), 413)
+
+
+def test_a_108_megapixel_photo_is_answered(server):
+    photo = tiny.encoded(Image.linear_gradient("L").resize((12_000, 9_000), Image.Resampling.NEAREST))
+    assert server.client.post("/v1/explain", content=photo).json()["box"] == [1_547, 0, 10_588, 9_000]
+
+
+def test_past_the_queue_depth_comes_429_while_probes_and_admitted_requests_go_on(guarded):
+    with held(guarded, 4) as uploads:
+        reply = guarded.client.post("/v1/classify", content=PHOTO)
+        assert "retry" in refusal(reply, 429)
+        assert reply.headers["retry-after"] == "1"
+        assert refusal(guarded.client.post("/v1/embeddings", json={}), 429)["type"] == "rate_limit_error"
+        assert all(guarded.client.get(path).is_success for path in ("/readyz", "/metrics", "/v1/model"))
+        assert [upload.finish() for upload in uploads] == [200] * 4
+    assert guarded.client.post("/v1/classify", content=PHOTO).is_success
+
+
+def test_callers_who_hang_up_free_their_places(guarded):
+    before = guarded.metric("unskew_requests_total", status="400")
+    with held(guarded, 4):
+        pass
+    guarded.wait_for(lambda: guarded.metric("unskew_requests_total", status="400") == before + 4)
+    assert guarded.client.post("/v1/classify", content=PHOTO).is_success
+    assert "Traceback" not in guarded.log()
+
+
+def test_large_bodies_share_a_bounded_memory(server):
+    before = server.metric("unskew_requests_total", status="429")
+    with held(server, 4, length=80 * MIB) as uploads:
+        for upload in uploads:
+            upload.send(bytes(70 * MIB))
+        server.wait_for(lambda: server.metric("unskew_requests_total", status="429") > before)
+    server.wait_for(lambda: server.client.post("/v1/classify", content=bytes(60 * MIB)).status_code == 400)
+
+
+def test_a_caller_who_stalls_is_timed_out(monkeypatch):
+    monkeypatch.setattr(limits, "SILENCE_SECONDS", 0.01)
+    sent = []
+
+    async def read(scope, receive, send):
+        await Request(scope, receive).body()
+
+    async def note(message):
+        sent.append(message)
+
+    scope = {"type": "http", "method": "POST", "path": "/", "headers": []}
+    asyncio.run(Gate(read, {"/"}, None, 1)(scope, lambda: asyncio.sleep(60), note))
+    assert sent[0]["status"] == 408
+
+
+def test_callers_text_adds_no_metric_series(server):
+    def send(word):
+        assert "no such route" in refusal(server.client.get(f"/{word}"), 404)
+        assert server.client.get(f"/static_content/{word}").status_code == 404
+        assert refusal(server.client.request(word.upper(), "/v1/classify"), 405)
+        params = {"labels": [word, f"not {word}"], "attribute": "sand"}
+        assert server.client.post("/v1/classify", content=PHOTO, params=params).is_success
+        return {(sample.name, *sample.labels.values()) for sample in server.samples()}
+
+    first = send("first")
+    assert len(send("second")) == len(first)
+
+
+def test_uploads_leave_no_file_open(server):
+    (worker,) = server.workers()
+    large = tiny.encoded(tiny.noise_image(0, (800, 600)), "BMP")
+    before = worker.num_fds()
+    for index in range(20):
+        assert (
+            server.client.post("/v1/classify", files={"image": large[: len(large) - index % 2 * 999]}).status_code < 500
+        )
+    assert worker.num_fds() < before + 10

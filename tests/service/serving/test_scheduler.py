@@ -1,0 +1,141 @@
+"""The scheduler on a real graph. Holding the lanes makes a backlog, so that no test depends on timing."""
+
+import asyncio
+import threading
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from starlette.exceptions import HTTPException
+
+from tests import tiny
+from tests.service.serving.calls import PHOTO
+from unskew.bundle import Bundle
+from unskew.encoders import GPU_BATCH_SIZES
+from unskew.predictor import Predictor
+from unskew_service.scheduler import Scheduler
+from unskew_service.settings import Settings
+from unskew_service.worker import Worker
+
+WAIT = 60
+
+
+class Watched(Predictor):
+    """Notes each run's size and width, and fails on the images that `breaks` picks."""
+
+    def __init__(self, folder, cores, batch_size=1):
+        super().__init__(Bundle.open(folder), "cpu", cores)
+        self.image_encoder.batch_size = batch_size
+        self.runs, self.breaks = [], lambda pixels: False
+
+    def predict(self, pixels, *, wide=False):
+        self.runs.append((len(pixels), wide))
+        if any(map(self.breaks, pixels)):
+            raise RuntimeError("the graph gave NaN")
+        return super().predict(pixels, wide=wide)
+
+    def pixels(self, count):
+        return [self.preprocessing.load(tiny.noise_image(seed)) for seed in range(count)]
+
+
+@contextmanager
+def holding(scheduler):
+    started, release = threading.Event(), threading.Event()
+    scheduler.run_alone(lambda wide: started.set() or release.wait(WAIT))
+    assert started.wait(WAIT)
+    yield
+    release.set()
+
+
+def run_backlog(predictor, pixels):
+    scheduler = Scheduler(predictor)
+    with holding(scheduler):
+        futures = [scheduler.predict(each) for each in pixels]
+    scheduler.close()
+    return futures
+
+
+def test_on_a_gpu_what_waited_goes_as_one_batch_and_scores_as_alone(projecting_bundle):
+    predictor = Watched(projecting_bundle, cores=2, batch_size=GPU_BATCH_SIZES[-1])
+    pixels = predictor.pixels(70)
+    futures = run_backlog(predictor, pixels)
+    assert [size for size, _ in predictor.runs] == [64, 6]
+    for each, future in zip(pixels, futures, strict=True):
+        assert future.result().prediction.scores == pytest.approx(
+            predictor.predict([each])[0].prediction.scores, abs=2e-3
+        )
+    assert np.ptp([future.result().prediction.scores["circle"] for future in futures]) > 0.05
+
+
+def test_an_image_that_breaks_a_batch_fails_alone(projecting_bundle):
+    predictor = Watched(projecting_bundle, cores=1, batch_size=GPU_BATCH_SIZES[-1])
+    pixels = predictor.pixels(5)
+    predictor.breaks = lambda each: each is pixels[2]
+    assert [bool(future.exception()) for future in run_backlog(predictor, pixels)] == [False, False, True, False, False]
+
+
+@pytest.mark.parametrize(("backlog", "wide"), [(1, True), (2, True), (3, False), (9, False)])
+def test_on_a_cpu_a_small_backlog_runs_wide_and_a_large_one_side_by_side(tiny_bundle, backlog, wide):
+    predictor = Watched(tiny_bundle, cores=3)
+    pixels = predictor.pixels(backlog)
+    futures = run_backlog(predictor, pixels)
+    assert predictor.runs[0] == (1, wide)
+    assert [future.result().prediction for future in futures] == [each.prediction for each in predictor.predict(pixels)]
+
+
+def test_a_backlog_uses_every_core_at_once(tiny_bundle):
+    scheduler, all_running = Scheduler(Watched(tiny_bundle, cores=3)), threading.Barrier(3)
+    with holding(scheduler):
+        futures = [scheduler.run_alone(lambda wide: all_running.wait(WAIT)) for _ in range(3)]
+    scheduler.close()
+    assert sorted(future.result() for future in futures) == [0, 1, 2]
+
+
+def test_explanations_and_classifications_take_turns(tiny_bundle):
+    predictor, order = Watched(tiny_bundle, cores=1), []
+    scheduler = Scheduler(predictor)
+    with holding(scheduler):
+        for _ in range(5):
+            scheduler.run_alone(lambda wide: order.append("e"))
+        for pixels in predictor.pixels(3):
+            scheduler.predict(pixels).add_done_callback(lambda _: order.append("c"))
+    scheduler.close()
+    assert "".join(order) == "cececeee"
+
+
+def test_cancelled_work_is_skipped(tiny_bundle):
+    predictor = Watched(tiny_bundle, cores=1)
+    scheduler = Scheduler(predictor)
+    with holding(scheduler):
+        dropped, kept = map(scheduler.predict, predictor.pixels(2))
+        dropped.cancel()
+    scheduler.close()
+    assert kept.result().prediction.label
+    assert len(predictor.runs) == 1
+
+
+def test_explanations_get_only_a_part_of_the_queue(tiny_bundle):
+    predictor = Watched(tiny_bundle, cores=1)
+    worker, head = Worker(predictor, Settings(queue_depth=8)), predictor.bundle.head("main")
+
+    async def flood():
+        explanations = [worker.explain(PHOTO, head, None, paint=False) for _ in range(5)]
+        return await asyncio.gather(*explanations, worker.answer(PHOTO), return_exceptions=True)
+
+    outcomes = [each.status_code if isinstance(each, HTTPException) else 200 for each in asyncio.run(flood())]
+    worker.close()
+    assert outcomes == [200, 200, 429, 429, 429, 200]
+
+
+def test_health_fails_for_a_broken_device_or_a_dead_lane_but_not_for_one_image(tiny_bundle):
+    predictor = Watched(tiny_bundle, cores=1)
+    worker = Worker(predictor, Settings())
+    for breaks, healthy in ((np.any, True), (lambda pixels: True, False)):
+        predictor.breaks = breaks
+        with pytest.raises(RuntimeError):
+            asyncio.run(worker.answer(PHOTO))
+        assert asyncio.run(worker.is_healthy()) is healthy
+    predictor.breaks = lambda pixels: False
+    assert asyncio.run(worker.is_healthy())
+    worker.close()
+    assert not asyncio.run(worker.is_healthy())
