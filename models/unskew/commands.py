@@ -21,7 +21,7 @@ def load_predictor(bundle: Path, device: str) -> "Predictor":
     from unskew.predictor import Predictor
 
     predictor = Predictor(Bundle.open(bundle), device)
-    notice(predictor.image_encoder.describe())
+    notice(predictor.describe())
     return predictor
 
 

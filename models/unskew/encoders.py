@@ -16,6 +16,7 @@ from unskew.tokenizing import SentenceTokenizer
 
 TOKENIZER_FILE = "tokenizer.json"
 GRAPH_FILE = "graph.onnx"
+PREVIEW = "preview"
 # Best first. An int8 graph's operators exist only on the CPU.
 _PRECISIONS = {"cpu": ("int8", "fp32", "fp16"), "cuda": ("fp16", "fp32")}
 # A few fixed shapes, because CUDA keeps memory and tuning for each shape that it has seen.
@@ -42,16 +43,18 @@ class ImageEncoder:
     """An image graph, loaded on a device. Safe to call from several threads.
 
     On a CPU, most images a second come from `cores` callers side by side, each on one core; one image is quickest
-    `wide`, spread over all of them.
+    `wide`, spread over all of them. `graph` names another graph than the device's best.
     """
 
-    def __init__(self, encoder: Encoder, device: str = "auto", cores: int | None = None, gpu: int = 0) -> None:
+    def __init__(
+        self, encoder: Encoder, device: str = "auto", cores: int | None = None, gpu: int = 0, graph: str | None = None
+    ) -> None:
         if device not in ("auto", *_PRECISIONS):
             raise UnskewError(f"unknown device {device!r}; use auto, cpu or cuda")
         self.encoder = encoder
         self.preprocessing = encoder.info.preprocessing
         self.cores = cores or sessions.cpu_count()
-        self._remark = ""
+        self._remark, self._graph = "", graph
         if device == "cuda" or (device == "auto" and sessions.cuda_is_installed()):
             try:
                 self._load("cuda", gpu)
@@ -69,9 +72,14 @@ class ImageEncoder:
                 f"{self.encoder.folder}: an int8-only bundle cannot run on CUDA; "
                 "fit it again with `unskew fit TASK --out BUNDLE --precision auto`"
             )
-        self.device, self.precision, self.name = device, precision, f"image.{precision}"
+        self.device, self.precision, self.name = device, precision, self._graph or f"image.{precision}"
         graph = self.encoder.graph(self.name)
-        self._session = sessions.cuda_session(graph, gpu) if device == "cuda" else sessions.cpu_session(graph, 1)
+        self._gpu = gpu if device == "cuda" else 0
+        if device == "cuda":
+            shapes = [(size, self.preprocessing.height, self.preprocessing.width, 3) for size in GPU_BATCH_SIZES]
+            self._session = sessions.cuda_session(graph, gpu, shapes)
+        else:
+            self._session = sessions.cpu_session(graph, 1)
         # Batches gain nothing on a CPU, and int8 takes its scales from the whole input: alone, an image's answer
         # cannot depend on its neighbours.
         self.batch_size = GPU_BATCH_SIZES[-1] if device == "cuda" else 1
@@ -95,7 +103,8 @@ class ImageEncoder:
         return self.run(pixels, ["embedding"])[0]
 
     def _run_batch(self, session: sessions.Session, pixels: list[Array], outputs: Sequence[str]) -> list[Array]:
-        results = [result[: len(pixels)] for result in session.run(outputs, {"pixels": padded_batch(pixels)})]
+        padded = sessions.run_bound(session, outputs, padded_batch(pixels), self.device, self._gpu)
+        results = [result[: len(pixels)] for result in padded]
         if not all(np.isfinite(result).all() for result in results):
             raise RuntimeError(f"the {self.precision} graph gave NaN or infinity; fit with --precision fp32")
         return results

@@ -55,10 +55,9 @@ def grouped(dataset: Dataset, embeddings: Array, attribute_head: Head | None) ->
     return Sample(embeddings, list(zip(dataset.labels, attributes, strict=True)), source)
 
 
-def calibration_error(head: Head, sample: Sample) -> float:
-    """Expected calibration error: the mean distance between confidence and accuracy, over equal-width bins."""
-    probabilities = head.probabilities(sample.embeddings)
-    confidence, correct = probabilities.max(axis=1), probabilities.argmax(axis=1) == sample.targets(head.labels)
+def expected_calibration_error(probabilities: Array, targets: Array) -> float:
+    """The mean distance between confidence and accuracy, over equal-width bins."""
+    confidence, correct = probabilities.max(axis=1), probabilities.argmax(axis=1) == targets
     bins = np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
     return float(np.abs(np.bincount(bins, confidence - correct)).sum() / len(bins))
 
@@ -104,7 +103,8 @@ def evaluate_heads(heads: Mapping[str, Head], sample: Sample, weights: Sequence[
     def result(head: Head) -> HeadResult:
         report = sample.report(head)
         weighted = report.weighted_accuracy(Counter(weights)) if weights else None
-        return HeadResult(report, calibration_error(head, sample), weighted)
+        error = expected_calibration_error(head.probabilities(sample.embeddings), sample.targets(head.labels))
+        return HeadResult(report, error, weighted)
 
     if weights and (unseen := set(weights) - set(sample.groups)):
         raise UnskewError(

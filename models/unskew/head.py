@@ -81,6 +81,13 @@ class Head:
             gradient = (gradient - projected * (projected @ gradient)) / length
         return (gradient if matrix is None else gradient @ matrix).astype(np.float32)
 
+    def clearance(self, embedding: Array) -> float:
+        """About how far, in radians, one raw embedding must turn for the answer to change."""
+        logits = self.logits(embedding[None])[0]
+        rival, best = np.sort(logits)[-2:]
+        slope = np.linalg.norm(self.margin_gradient(embedding, int(logits.argmax()))) * np.linalg.norm(embedding)
+        return float((best - rival) / max(slope, 1e-12))
+
     def _bank_pull(self, projected: Array, index: int) -> Array:
         vectors = self.bank[self.starts[index] : self.starts[index] + self.sizes[index]]
         return self.scale / self.temperature * softmax(self.scale * vectors @ projected) @ vectors

@@ -45,7 +45,7 @@ class Reference(BaseModel, frozen=True):
 
 
 class Provenance(BaseModel, frozen=True):
-    """How a bundle's heads came to be."""
+    """How a bundle's heads came to be. `fast_margin` is the clearance below which a preview's answer is redone."""
 
     task: Task
     method: str
@@ -54,6 +54,7 @@ class Provenance(BaseModel, frozen=True):
     keywords: dict[str, list[str]] = {}
     evaluation: dict[str, Any] | None = None
     reference: Reference | None = None
+    fast_margin: float | None = None
 
 
 class Manifest(Provenance, frozen=True):

@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from unskew.arrays import Array, unit
 from unskew.bundle import Bundle
-from unskew.encoders import ImageEncoder
+from unskew.encoders import PREVIEW, ImageEncoder
 from unskew.errors import ImageError, UnskewError
 from unskew.head import Head
 from unskew.images import ImageSource
@@ -47,15 +47,36 @@ class Answer:
 
 
 class Predictor:
+    """`preview` is the first pass of a bundle fitted with `--fast`. A GPU does without: it is rarely the bottleneck."""
+
     def __init__(self, bundle: Bundle, device: str = "auto", cores: int | None = None, gpu: int = 0) -> None:
         self.bundle = bundle
         self.labels = bundle.head("main").labels
         self.image_encoder = ImageEncoder(bundle.encoder, device, cores, gpu)
         self.preprocessing = self.image_encoder.preprocessing
-        self._check_probe()
+        self._check_probe(self.image_encoder)
+        self.preview = None
+        if bundle.manifest.fast_margin is not None and self.image_encoder.device == "cpu":
+            self.preview = ImageEncoder(bundle.encoder, "cpu", cores, graph=PREVIEW)
+            self._check_probe(self.preview)
 
-    def predict(self, pixels: Sequence[Array], *, wide: bool = False) -> list[Answer]:
-        return self.answers(*self.image_encoder.run(pixels, ["embedding", "logits"], wide=wide))
+    def describe(self) -> str:
+        return self.image_encoder.describe() + (" Fast mode is on." if self.preview else "")
+
+    def predict(self, pixels: Sequence[Array], *, wide: bool = False, exact: bool = False) -> list[Answer]:
+        """`exact` skips the preview, whose embedding is good enough only for the main head's answer."""
+        outputs = ["embedding", "logits"]
+        if exact or self.preview is None:
+            return self.answers(*self.image_encoder.run(pixels, outputs, wide=wide))
+        embeddings, logits = self.preview.run(pixels, outputs, wide=wide)
+        if rows := self.doubtful(embeddings):
+            embeddings[rows], logits[rows] = self.image_encoder.run([pixels[row] for row in rows], outputs, wide=wide)
+        return self.answers(embeddings, logits)
+
+    def doubtful(self, previews: Array) -> list[int]:
+        """The rows of the preview's embeddings that lie too near to another answer to be trusted."""
+        main, margin = self.bundle.head("main"), self.bundle.manifest.fast_margin or 0
+        return [row for row, embedding in enumerate(previews) if main.clearance(embedding) < margin]
 
     def answers(self, embeddings: Array, logits: Array) -> list[Answer]:
         return [Answer(prediction_from(self.labels, row), x) for x, row in zip(embeddings, logits, strict=True)]
@@ -79,8 +100,8 @@ class Predictor:
         batches = chunks(items, self.image_encoder.batch_size)
         return chain.from_iterable(ordered_map(answer_batch, batches, self.image_encoder.cores))
 
-    def _check_probe(self) -> None:
-        probe, encoder = self.bundle.probe(), self.image_encoder
+    def _check_probe(self, encoder: ImageEncoder) -> None:
+        probe = self.bundle.probe()
         cosine = float(unit(encoder.embed(probe["pixels"])[0]) @ unit(probe[encoder.name]))
         if cosine < _MIN_PROBE_COSINE:
             raise UnskewError(

@@ -1,5 +1,9 @@
 """From a data set to the embedded, grouped sample that a bundle is measured on."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
+from unskew.arrays import Array
 from unskew.datasets import Dataset
 from unskew.embedding import embed_files
 from unskew.errors import UnskewError
@@ -8,9 +12,17 @@ from unskew.metrics import GroupKey
 from unskew.predictor import Predictor
 
 
+def embed_as_served(predictor: Predictor, paths: Sequence[Path]) -> Array:
+    """The embeddings that the predictor would answer from, through the cache."""
+    embeddings = embed_files(predictor.preview or predictor.image_encoder, paths)
+    if predictor.preview and (rows := predictor.doubtful(embeddings)):
+        embeddings[rows] = embed_files(predictor.image_encoder, [paths[row] for row in rows])
+    return embeddings
+
+
 def embed_sample(predictor: Predictor, dataset: Dataset, group_by: str | None = None) -> Sample:
     attribute_head = None if dataset.attributes else predictor.bundle.attribute_head(group_by)
-    return grouped(dataset, embed_files(predictor.image_encoder, dataset.paths), attribute_head)
+    return grouped(dataset, embed_as_served(predictor, dataset.paths), attribute_head)
 
 
 def groups_like(predictor: Predictor, dataset: Dataset, like: Sample, group_by: str | None) -> list[GroupKey]:

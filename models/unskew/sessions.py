@@ -1,12 +1,16 @@
 """ONNX Runtime sessions that really run where they were asked to."""
 
 import os
+from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
 import joblib
 
+from unskew.arrays import Array
+from unskew.cache import cache_folder
 from unskew.errors import UnskewError, first_line
+from unskew.files import sha256_of
 
 # Read when the runtime is imported; without it, some builds report usage to their vendor.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -15,6 +19,7 @@ import onnxruntime as ort
 
 Session = ort.InferenceSession
 CUDA = "CUDAExecutionProvider"
+TENSORRT = "TensorrtExecutionProvider"
 CPU = "CPUExecutionProvider"
 
 
@@ -45,21 +50,56 @@ def cpu_session(graph: Path, threads: int, *, fold_constants: bool = True) -> Se
     return _create(graph, _options(threads), [CPU], disabled)
 
 
-def cuda_session(graph: Path, gpu: int = 0) -> Session:
+def cuda_session(graph: Path, gpu: int, shapes: Sequence[tuple[int, ...]]) -> Session:
+    """`shapes` lists what the input `pixels` will be, smallest first. UNSKEW_TENSORRT=1 puts TensorRT ahead of CUDA."""
     if not cuda_is_installed():
         raise NoCudaError("CUDA is not available: this is the CPU runtime; install unskew with [gpu] in place of [cpu]")
     ort.preload_dlls()
     # TF32 would round an fp32 graph's products to 10 bits.
     settings = {"device_id": gpu, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
+    wants_tensorrt = os.environ.get("UNSKEW_TENSORRT", "").lower() in ("1", "true", "yes", "on")
+    first = [(TENSORRT, tensorrt_settings(graph, gpu, shapes))] if wants_tensorrt else []
     try:
-        session = _create(graph, _options(threads=1), [(CUDA, settings), CPU], [])
+        session = _create(graph, _options(threads=1), [*first, (CUDA, settings), CPU], [])
     except UnskewError as error:
         raise NoCudaError(f"CUDA is not available: {error}") from error
     # The runtime falls back to the CPU with only a log line, and goes on listing CUDA as available.
     if CUDA not in session.get_providers():
         raise NoCudaError("CUDA is not available: the session did not get it; check the driver, CUDA 13 and cuDNN 9")
+    if wants_tensorrt and TENSORRT not in session.get_providers():
+        raise UnskewError("TensorRT is not available: install its libraries, or unset UNSKEW_TENSORRT")
     session.disable_fallback()
     return session
+
+
+def tensorrt_settings(graph: Path, gpu: int, shapes: Sequence[tuple[int, ...]]) -> dict[str, object]:
+    smallest, largest = ("pixels:" + "x".join(map(str, shape)) for shape in (shapes[0], shapes[-1]))
+    return {
+        "device_id": gpu,
+        "trt_fp16_enable": graph.parent.name.endswith("fp16"),
+        "trt_layer_norm_fp32_fallback": True,
+        # One profile for all batch sizes, or each new size would stop the service to build an engine.
+        "trt_profile_min_shapes": smallest,
+        "trt_profile_opt_shapes": largest,
+        "trt_profile_max_shapes": largest,
+        # By the graph's content: TensorRT's own cache key leaves the weights out, so bundles would share an engine.
+        "trt_engine_cache_enable": True,
+        "trt_engine_cache_path": str(cache_folder() / f"tensorrt-{_digest(graph.parent)}"),
+    }
+
+
+def run_bound(session: Session, outputs: Sequence[str], pixels: Array, device: str, index: int) -> list[Array]:
+    """Upload the pixels once, as uint8, and bring back only `outputs`. Each call has a binding of its own."""
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("pixels", ort.OrtValue.ortvalue_from_numpy(pixels, device, index))
+    for name in outputs:
+        binding.bind_output(name, device, index)
+    session.run_with_iobinding(binding)
+    return list(binding.copy_outputs_to_cpu())
+
+
+def _digest(folder: Path) -> str:
+    return "".join(sha256_of(file)[:8] for file in sorted(folder.iterdir()))
 
 
 def _options(threads: int) -> ort.SessionOptions:

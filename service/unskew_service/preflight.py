@@ -41,7 +41,7 @@ def _try_everything() -> None:
     settings = from_environment(Settings)
     predictor = load_predictor(settings)
     store = prepare_store(from_environment(MonitorSettings), predictor.bundle)
-    notice(f"Serving {predictor.bundle.task.name}, model {predictor.bundle.id}. {predictor.image_encoder.describe()}")
+    notice(f"Serving {predictor.bundle.task.name}, model {predictor.bundle.id}. {predictor.describe()}")
     notice(store)
     if settings.api_key is None:
         notice("No API key is asked for; UNSKEW_API_KEY sets one.")

@@ -59,9 +59,12 @@ class Worker:
         # A lone image runs on a session of its own, which the first caller should not wait for.
         self._scheduler.predict(self._blank).result()
 
-    async def answer(self, image: bytes) -> Answer:
+    async def answer(self, image: bytes, *, exact: bool = False) -> Answer:
         """Decode in full first, so that a bad image never reaches a batch."""
         pixels = await asyncio.wrap_future(self._decoders.submit(self.predictor.preprocessing.load, image))
+        if exact and self.predictor.preview:
+            turn = self._scheduler.run_alone(lambda wide: self.predictor.predict([pixels], wide=wide, exact=True)[0])
+            return await asyncio.wrap_future(turn)
         return await asyncio.wrap_future(self._scheduler.predict(pixels))
 
     async def explain(self, image: bytes, head: Head, target: str | None, *, paint: bool) -> Explained:

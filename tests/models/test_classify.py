@@ -43,7 +43,10 @@ def test_the_library_takes_any_iterable_and_threads_may_share_it(tiny_bundle):
     with ThreadPoolExecutor(4) as pool:
         assert [each for (each,) in pool.map(classifier.classify, images)] == classifier.classify(iter(images))
     assert classifier.classify([]) == []
-    assert (classifier.device, classifier.model) == ("cpu", json.loads((tiny_bundle / "manifest.json").read_text())["id"])
+    assert (classifier.device, classifier.model) == (
+        "cpu",
+        json.loads((tiny_bundle / "manifest.json").read_text())["id"],
+    )
     with pytest.raises(ImageError, match="image 0: expected a path, bytes or a PIL image, not int"):
         classifier.classify([7])
 

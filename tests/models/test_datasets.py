@@ -117,7 +117,12 @@ def test_a_split_is_picked_by_any_usual_name(table):
 
 def test_the_attribute_column_stands_for_the_first_kind_only(table):
     both = "path,label,attribute,camera\nin/café.jpg,cat,moor,front"
-    assert [table(both, group_by=kind)[0][2] for kind in (None, "place", "camera", "light")] == ["moor", "moor", "front", None]
+    assert [table(both, group_by=kind)[0][2] for kind in (None, "place", "camera", "light")] == [
+        "moor",
+        "moor",
+        "front",
+        None,
+    ]
 
 
 def test_absolute_paths_and_masks(tmp_path):
@@ -143,7 +148,9 @@ def test_a_loose_image_is_fine_only_where_no_labels_are_needed(rows, tmp_path):
 
 def test_waterbirds_in_its_own_layout(data):
     def groups(source, **options):
-        return Counter((each.path, each.label, each.attribute) for each in load_dataset(source, None, **options).examples)
+        return Counter(
+            (each.path, each.label, each.attribute) for each in load_dataset(source, None, **options).examples
+        )
 
     assert groups(data / "waterbirds", split="val") == groups(data / "waterbirds/val.csv")
     assert load_dataset(data / "waterbirds", None, group_by="light").attributes is None
@@ -152,9 +159,21 @@ def test_waterbirds_in_its_own_layout(data):
 @pytest.mark.parametrize(
     ("attributes", "header", "partition", "images", "separator"),
     [
-        ("Anno/list_attr_celeba.txt", "3\nBald Blond_Hair Male ", "Eval/list_eval_partition.txt", "Img/img_align_celeba", "  "),
+        (
+            "Anno/list_attr_celeba.txt",
+            "3\nBald Blond_Hair Male ",
+            "Eval/list_eval_partition.txt",
+            "Img/img_align_celeba",
+            "  ",
+        ),
         ("list_attr_celeba.txt", "3\nBald Blond_Hair Male ", "list_eval_partition.txt", "img_align_celeba", " "),
-        ("list_attr_celeba.csv", "image_id,Bald,Blond_Hair,Male", "list_eval_partition.csv", "img_align_celeba/img_align_celeba", ","),
+        (
+            "list_attr_celeba.csv",
+            "image_id,Bald,Blond_Hair,Male",
+            "list_eval_partition.csv",
+            "img_align_celeba/img_align_celeba",
+            ",",
+        ),
     ],
     ids=["official", "torchvision", "kaggle"],
 )
@@ -162,7 +181,10 @@ def test_celeba_in_its_own_layouts(rows, tmp_path, attributes, header, partition
     touch(tmp_path, attributes, partition, f"{images}/1.jpg")
     (tmp_path / attributes).write_text(header + "\n1.jpg 1 1 -1\n2.jpg -1 -1 1\n3.jpg -1 1 1\n".replace(" ", separator))
     (tmp_path / partition).write_text("1.jpg 2\n2.jpg 2\n3.jpg 0\n".replace(" ", separator))
-    assert rows(task=None, split="test") == [(f"{images}/1.jpg", "blond", "woman"), (f"{images}/2.jpg", "not_blond", "man")]
+    assert rows(task=None, split="test") == [
+        (f"{images}/1.jpg", "blond", "woman"),
+        (f"{images}/2.jpg", "not_blond", "man"),
+    ]
 
 
 def test_nico_in_its_own_layout(rows, tmp_path):

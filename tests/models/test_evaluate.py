@@ -44,7 +44,9 @@ def test_the_figures_are_those_of_classifying_each_image(evaluate, fit_tiny, tin
     rows = list(csv.DictReader(tiny_table.read_text().splitlines()))
     for figures, bundle in ((result, tiny_bundle), (result["plain"], fit_tiny("--method", "plain"))):
         answers = Classifier.load(bundle).classify(tiny_table.parent / row["path"] for row in rows)
-        right = Counter((r["label"], r["attribute"]) for r, a in zip(rows, answers, strict=True) if a.label == r["label"])
+        right = Counter(
+            (r["label"], r["attribute"]) for r, a in zip(rows, answers, strict=True) if a.label == r["label"]
+        )
         assert by_group(figures, "accuracy") == {group: right[group] / 12 for group in by_group(figures, "count")}
         assert figures["accuracy"] == right.total() / 48
         assert figures["worst_group"] == min(figures["groups"], key=lambda group: group["accuracy"])

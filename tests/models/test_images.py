@@ -71,7 +71,10 @@ def test_every_file_that_chromium_shows_decodes_to_the_same_picture(data):
     ],
 )
 def test_the_other_files_match_their_twins(data, pattern, same_as):
-    distances = [distance(decode(file).image, decode(data / "formats" / same_as).image) for file in (data / "formats").glob(pattern)]
+    distances = [
+        distance(decode(file).image, decode(data / "formats" / same_as).image)
+        for file in (data / "formats").glob(pattern)
+    ]
     assert max(distances) < 10
 
 
@@ -141,7 +144,12 @@ def test_half_a_file_is_refused_at_decoding(image_format):
 
 
 def test_other_things_are_refused_by_cause(tmp_path):
-    causes = {b"": "empty", b"<svg/>": "not a readable", tiny.encoded(SCENE, "EPS"): "not a readable", tmp_path: "directory"}
+    causes = {
+        b"": "empty",
+        b"<svg/>": "not a readable",
+        tiny.encoded(SCENE, "EPS"): "not a readable",
+        tmp_path: "directory",
+    }
     for source, cause in causes.items():
         with pytest.raises(ImageError, match=cause):
             decode(source)

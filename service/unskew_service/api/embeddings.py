@@ -99,7 +99,7 @@ async def _embed_text(worker: Worker, asked: EmbeddingsRequest) -> Array:
 async def _embed_images(context: Context, images: list[str]) -> Array:
     async def embed(sent: str) -> Array:
         async with context.fetcher.content(sent) as image:
-            return (await context.worker.answer(image)).embedding
+            return (await context.worker.answer(image, exact=True)).embedding
 
     encoder = context.worker.predictor.image_encoder
     vectors: list[Array] = []

@@ -72,7 +72,7 @@ def huggingface_routes(context: Context) -> APIRouter:
         parameters = asked.parameters
         scorer = await worker.scorers.choose(parameters.candidate_labels, template=parameters.hypothesis_template)
         async with context.fetcher.content(asked.inputs) as image:
-            reply = await context.log(await worker.answer(image), image, scorer)
+            reply = await context.log(await worker.answer(image, exact=not scorer.is_main), image, scorer)
         ranked = sorted(reply.pop("scores").items(), key=lambda pair: -pair[1])
         return JSONResponse([reply | {"label": label, "score": score} for label, score in ranked])
 

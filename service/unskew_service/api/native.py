@@ -27,7 +27,7 @@ def native_routes(context: Context) -> APIRouter:
         scorer = await worker.scorers.choose(asked.labels)
         plain = await worker.scorers.choose(asked.labels, plain=True) if asked.plain else None
         async with context.fetcher.content(asked.image) as image:
-            answer = await worker.answer(image)
+            answer = await worker.answer(image, exact=asked.plain or not scorer.is_main)
             reply = await context.log(answer, image, scorer, asked.id, asked.attribute)
         return JSONResponse(reply | {"plain": vars(plain.as_sent(plain.predict(answer)))} if plain else reply)
 
@@ -71,6 +71,7 @@ def describe_model(context: Context) -> dict[str, Any]:
         "classes": list(bundle.task.labels),
         "device": encoder.device,
         "precision": encoder.precision,
+        "fast": context.worker.predictor.preview is not None,
         "workers": context.settings.workers,
         "cores_per_worker": encoder.cores,
     }

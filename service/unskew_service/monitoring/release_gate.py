@@ -7,12 +7,11 @@ import numpy as np
 from unskew.bundle import Bundle
 from unskew.console import notice
 from unskew.datasets import load_dataset
-from unskew.embedding import embed_files
 from unskew.errors import UnskewError, listed
 from unskew.evaluation import Sample
 from unskew.metrics import GroupKey
 from unskew.predictor import Predictor
-from unskew.sampling import embed_sample
+from unskew.sampling import embed_as_served, embed_sample
 
 # Each image's group, the old bundle's answers and the new one's.
 Answers = tuple[list[GroupKey], list[str], list[str]]
@@ -34,7 +33,7 @@ def on_images(old: Bundle, new: Bundle, data: Path, split: str | None, group_by:
     if sample.attribute_source == "inferred":
         notice(f"The attributes were inferred zero-shot, by {grouping.folder.name}.")
     first = grouping.head("main").answers(sample.embeddings)
-    second = other.head("main").answers(embed_files(_load(other, device).image_encoder, dataset.paths))
+    second = other.head("main").answers(embed_as_served(_load(other, device), dataset.paths))
     return (sample.groups, first, second) if old_first else (sample.groups, second, first)
 
 
@@ -45,7 +44,7 @@ def on_log(old: Bundle, new: Bundle, store: str) -> Answers:
 
 def _load(bundle: Bundle, device: str) -> Predictor:
     predictor = Predictor(bundle, device)
-    notice(f"{bundle.folder.name}: {predictor.image_encoder.describe()}")
+    notice(f"{bundle.folder.name}: {predictor.describe()}")
     return predictor
 
 

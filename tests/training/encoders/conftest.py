@@ -20,7 +20,8 @@ ARCHITECTURES = {
     "tiny-vit-14": tiny.open_clip_config({**VIT, "image_size": 84, "patch_size": 14}),
     "tiny-resnet": tiny.open_clip_config({"layers": [1, 1, 1, 1], "width": 8, "image_size": 160}),
     "tiny-pooling-vit": tiny.open_clip_config(
-        {"timm_model_name": "tiny_siglip", "timm_pool": "map", "timm_proj": "linear", "image_size": 96}, custom_text=True
+        {"timm_model_name": "tiny_siglip", "timm_pool": "map", "timm_proj": "linear", "image_size": 96},
+        custom_text=True,
     ),
 }
 
@@ -69,7 +70,9 @@ def from_open_clip(spec, model, layer, prefix, **preprocessing):
 def checkpoint_vit(folder):
     model = tiny.seeded_open_clip("tiny-vit-32")
     torch.save({"state_dict": model.state_dict()}, folder / "epoch_3.pt")
-    return from_open_clip(f"open_clip:tiny-vit-32/{folder}/epoch_3.pt", model, model.visual.transformer.resblocks[-1].ln_1, 1)
+    return from_open_clip(
+        f"open_clip:tiny-vit-32/{folder}/epoch_3.pt", model, model.visual.transformer.resblocks[-1].ln_1, 1
+    )
 
 
 def checkpoint_resnet(folder):

@@ -145,6 +145,9 @@ def in_transformers(visual, activation):
 @torch.no_grad()
 def test_a_tag_that_was_trained_with_quick_gelu_gets_it(sources, fitted, files):
     source = sources("quick-gelu-vit-14")
-    ours, pixels = embedded(Bundle.open(fitted("quick-gelu-vit-14", "fp32")).encoder, files), source_pixels(source, files)
+    ours, pixels = (
+        embedded(Bundle.open(fitted("quick-gelu-vit-14", "fp32")).encoder, files),
+        source_pixels(source, files),
+    )
     quick, usual = (in_transformers(source.model.visual, name)(pixels).image_embeds for name in ("quick_gelu", "gelu"))
     assert np.abs(ours - quick.numpy()).max() < 1e-4 < np.abs(ours - usual.numpy()).max() / 10

@@ -10,7 +10,6 @@ from unskew.console import notice
 from unskew.encoders import ImageEncoder
 from unskew.errors import UnskewError
 from unskew_training.audit.captions import Captioner
-from unskew_training.audit.command import DEFAULT_ENCODER
 from unskew_training.audit.control import SHUFFLES
 from unskew_training.audit.discovery import Discovery, discover_keywords, discover_slices
 from unskew_training.audit.domino import Domino
@@ -24,6 +23,7 @@ from unskew_training.audit.lexicon import read_words
 from unskew_training.audit.outcomes import Outcomes
 from unskew_training.audit.settings import Settings
 from unskew_training.audit.subject import Subject
+from unskew_training.defaults import ENCODER
 
 _WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors")
 
@@ -98,7 +98,7 @@ def _matching_encoder(subject: Subject, settings: Settings) -> ImageEncoder:
         return subject.image_encoder
     from unskew_training.export.library import exported_encoder
 
-    image_encoder = ImageEncoder(exported_encoder(settings.encoder or DEFAULT_ENCODER), settings.device)
+    image_encoder = ImageEncoder(exported_encoder(settings.encoder or ENCODER), settings.device)
     notice(f"Matching images to words with {image_encoder.encoder.info.name}. {image_encoder.describe()}")
     return image_encoder
 

@@ -6,11 +6,10 @@ import click
 
 from unskew import options
 from unskew.options import PATH
+from unskew_training.defaults import CAPTIONER
 
 METHODS = ("b2t", "domino", "facts")
 CAMS = ("served", "gradcam", "gradcam++", "hirescam", "scorecam", "fullgrad")
-DEFAULT_CAPTIONER = "HuggingFaceTB/SmolVLM-256M-Instruct"
-DEFAULT_ENCODER = "hf:google/siglip-base-patch16-224"
 
 
 class _CamChoice(click.Choice[str]):
@@ -48,7 +47,7 @@ def _share(_: click.Context, __: click.Parameter, value: float) -> float:
 @click.option("--tau", default=0.7, callback=_share, help="The heat below which ViG hides a pixel, from 0 to 1.")
 @click.option("--tau-kind", type=click.Choice(["quantile", "absolute"]), default="quantile", help="How --tau reads.")
 @click.option("--captions/--no-captions", default=True, help="Take B2T's keywords from captions or the vocabulary.")
-@click.option("--captioner", default=DEFAULT_CAPTIONER, metavar="ID", help="A transformers captioner, or its folder.")
+@click.option("--captioner", default=CAPTIONER, metavar="ID", help="A transformers captioner, or its folder.")
 @click.option("--max-captions", type=click.IntRange(1), default=32, metavar="N", help="Errors to caption per class.")
 @click.option(
     "--vocabulary", type=PATH, metavar="FILE", help="Words of your own, one a line, beside the built-in ones."

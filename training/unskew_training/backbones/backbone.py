@@ -52,7 +52,10 @@ class TextSide:
 
 @dataclass(frozen=True)
 class Backbone:
-    """`reference_pixels` and `text.reference_tokens` are the source library's own, for export to check ours against."""
+    """`reference_pixels` and `text.reference_tokens` are the source library's own, for export to check ours against.
+
+    `preview` makes the image tower that fast mode tries first. It takes the same input, and shrinks it.
+    """
 
     image: Tower
     preprocessing: Preprocessing
@@ -60,6 +63,16 @@ class Backbone:
     logit_scale: float
     tap: Tap | None
     text: TextSide | None = None
+    preview: Callable[[], Tower] | None = None
+
+
+def preview_side(side: int, patch: int) -> int:
+    """About half the patches: 160 pixels for 224. At a quarter, models break down."""
+    return max(round(side * 5 / 7 / patch), 1) * patch
+
+
+def shrunk(pixels: Tensor, side: int) -> Tensor:
+    return nn.functional.interpolate(pixels, (side, side), mode="bilinear")
 
 
 class PixelEncoder(nn.Module):
@@ -72,12 +85,13 @@ class PixelEncoder(nn.Module):
         super().__init__()
         self.tower, self.tap = backbone.image, backbone.tap
         self._aspect = backbone.preprocessing.height / backbone.preprocessing.width
-        self.register_buffer("mean", torch.tensor(backbone.preprocessing.mean) * 255)
-        self.register_buffer("std", torch.tensor(backbone.preprocessing.std) * 255)
+        self.register_buffer("mean", torch.tensor(backbone.preprocessing.mean)[:, None, None] * 255)
+        self.register_buffer("std", torch.tensor(backbone.preprocessing.std)[:, None, None] * 255)
         self.eval()
 
     def normalised(self, pixels: Tensor) -> Tensor:
-        return ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
+        # Channels first at once: broadcasting over a last axis of 3 is several times slower.
+        return (pixels.permute(0, 3, 1, 2).float() - self.mean) / self.std
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         if self.tap is None:

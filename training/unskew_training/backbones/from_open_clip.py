@@ -8,11 +8,12 @@ from typing import Any
 import open_clip
 from open_clip.modified_resnet import ModifiedResNet
 from open_clip.timm_model import TimmModel
+from open_clip.transformer import VisionTransformer
 
 from unskew.errors import UnskewError, listed
 from unskew.preprocessing import Preprocessing
 from unskew.tokenizing import Tokenizing
-from unskew_training.backbones.backbone import Backbone, Tap, TextSide, Tower
+from unskew_training.backbones.backbone import Backbone, Tap, TextSide, Tower, preview_side, shrunk
 from unskew_training.backbones.from_timm import timm_tap
 from unskew_training.backbones.source import Source
 from unskew_training.backbones.tokenizer_conversion import from_open_clip
@@ -33,17 +34,23 @@ def load(source: Source) -> Backbone:
             Tokenizing(length=tokenizer.context_length, pad_id=tokenizer.pad_token_id or 0, repair_text=True),
             tokenizer,
         ),
+        preview=(lambda: _preview(source, model.visual)) if isinstance(model.visual, VisionTransformer) else None,
     )
 
 
-def _create(source: Source) -> tuple[Any, Any]:
+def _preview(source: Source, visual: VisionTransformer) -> Tower:
+    side = preview_side(visual.image_size[0], visual.patch_size[0])
+    return Tower(_create(source, side)[0], lambda model, pixels: model.encode_image(shrunk(pixels, side)))
+
+
+def _create(source: Source, side: int | None = None) -> tuple[Any, Any]:
     if source.weights and source.location not in open_clip.list_models():
         near = get_close_matches(source.location, open_clip.list_models(), n=1)
         advice = f"did you mean {near[0]!r}?" if near else "see open_clip.list_models()"
         raise UnskewError(f"{source.name}: open_clip has no architecture {source.location!r}; {advice}")
     try:
         return open_clip.create_model_from_pretrained(
-            source.location, source.weights, force_quick_gelu=_trained_with_quick_gelu(source)
+            source.location, source.weights, force_quick_gelu=_trained_with_quick_gelu(source), force_image_size=side
         )
     except (UnpicklingError, RuntimeError) as error:
         # torch's own advice is to let the file run its code.

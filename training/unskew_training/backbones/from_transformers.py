@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoImageProcessor, AutoModel, AutoTokenize
 from unskew.errors import UnskewError
 from unskew.preprocessing import Preprocessing
 from unskew.tokenizing import Tokenizing
-from unskew_training.backbones.backbone import Backbone, Tap, TextSide, Tower
+from unskew_training.backbones.backbone import Backbone, Tap, TextSide, Tower, preview_side, shrunk
 from unskew_training.backbones.source import Source
 from unskew_training.backbones.tokenizer_conversion import from_transformers
 
@@ -34,6 +34,11 @@ def load(source: Source) -> Backbone:
     tokenizer = AutoTokenizer.from_pretrained(source.location, **pinned)
     length = config.text_config.max_position_embeddings
     last_block = f"vision_model.encoder.layers.{config.vision_config.num_hidden_layers - 1}"
+    side = preview_side(config.vision_config.image_size, config.vision_config.patch_size)
+
+    def preview(model: Any, pixels: torch.Tensor) -> torch.Tensor:
+        return model.get_image_features(pixel_values=shrunk(pixels, side), interpolate_pos_encoding=True).pooler_output
+
     return Backbone(
         image=Tower(model, lambda model, pixels: model.get_image_features(pixel_values=pixels).pooler_output),
         preprocessing=_preprocessing(processor),
@@ -46,6 +51,7 @@ def load(source: Source) -> Backbone:
             Tokenizing(length=length, pad_id=tokenizer.pad_token_id),
             lambda texts: tokenizer(texts, padding="max_length", max_length=length, return_tensors="pt")["input_ids"],
         ),
+        preview=lambda: Tower(model, preview),
     )
 
 

@@ -1,9 +1,9 @@
-"""Swapping the standard Attention operator for ONNX Runtime's own, which reads the projections where they lie."""
+"""Giving the Attention operator its projections as they lie, not split into heads and transposed."""
 
 import numpy as np
 import onnx
 
-from unskew_training.export.graphs import RUNTIME_DOMAIN, Nodes, options_of, set_nodes
+from unskew_training.export.graphs import Nodes, options_of, set_nodes
 
 _SWAP_HEADS_AND_TOKENS = [0, 2, 1, 3]
 
@@ -23,8 +23,7 @@ def fuse_attention(graph: onnx.GraphProto) -> None:
             built.add("Reshape", built.add("Transpose", name, perm=_SWAP_HEADS_AND_TOKENS), np.array([0, 0, -1]))
             for name in node.input
         ]
-        scale = options.get("scale", 0.0)
-        mixed = built.add("MultiHeadAttention", *joined, domain=RUNTIME_DOMAIN, num_heads=heads, scale=scale)
+        mixed = built.add("Attention", *joined, **options | {"q_num_heads": heads, "kv_num_heads": heads})
         split = built.add("Reshape", mixed, np.array([0, 0, heads, -1]))
         built.add("Transpose", split, output=node.output[0], perm=_SWAP_HEADS_AND_TOKENS)
     set_nodes(graph, built.nodes)

@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 from unskew import __version__
 from unskew.arrays import Array
 from unskew.bundle import MANIFEST_FILE, PROBE_FILE, Bundle, save_heads
-from unskew.encoders import GRAPH_FILE, TOKENIZER_FILE, Encoder
+from unskew.encoders import GRAPH_FILE, PREVIEW, TOKENIZER_FILE, Encoder
 from unskew.errors import UnskewError
 from unskew.files import sha256_of, staged
 from unskew.head import Head
@@ -44,10 +44,11 @@ def write_bundle(out: Path, encoder: Encoder, heads: Mapping[str, Head], provena
             if source.with_name(WEIGHTS_FILE).exists():
                 shutil.copyfile(source.with_name(WEIGHTS_FILE), graph.with_name(WEIGHTS_FILE))
             model = onnx.load(source, load_external_data=False)
-            if name.startswith("image."):
+            takes_pixels = name.startswith("image.") or name == PREVIEW
+            if takes_pixels:
                 bake(model.graph, heads["main"])
             graph.write_bytes(model.SerializeToString())
-            if name.startswith("image."):
+            if takes_pixels:
                 probe[name] = _checked_embedding(graph, pixels, heads["main"])
         if "text" in encoder.info.graphs:
             shutil.copyfile(encoder.folder / TOKENIZER_FILE, folder / TOKENIZER_FILE)

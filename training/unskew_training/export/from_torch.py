@@ -1,20 +1,25 @@
 """Exporting a backbone's fp32 graphs, each checked against the source library from the raw image or sentence on."""
 
 import shutil
+import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 from unskew.console import notice, progress
-from unskew.encoders import TOKENIZER_FILE
+from unskew.encoders import GRAPH_FILE, TOKENIZER_FILE
 from unskew.errors import UnskewError, first_line
 from unskew.manifest import EncoderInfo
 from unskew.tokenizing import SentenceTokenizer
 from unskew_training.backbones.backbone import Backbone, PixelEncoder, TextSide
 from unskew_training.export.checks import REFERENCE_FILE, save_checked
 from unskew_training.export.fp16 import store_weights_in_fp16
+from unskew_training.export.graphs import save_graph
+from unskew_training.export.int8 import quantise
+from unskew_training.export.pooling import simplify_pooling
 from unskew_training.export.samples import SENTENCES, probe_image, sample_photos
 from unskew_training.export.tracing import trace, trace_heatmap
 
@@ -28,6 +33,7 @@ def export_backbone(backbone: Backbone, name: str, revision: str, folder: Path) 
     with torch.no_grad():
         expected = backbone.image(torch.stack([backbone.reference_pixels(image) for image in images])).numpy()
     save_file({"pixels": pixels, "embeddings": expected, "calibration": calibration}, folder / REFERENCE_FILE)
+    simplify_pooling(backbone.image)
     encoder = PixelEncoder(backbone)
 
     def export_image() -> None:
@@ -55,6 +61,22 @@ def export_backbone(backbone: Backbone, name: str, revision: str, folder: Path) 
         preprocessing=backbone.preprocessing,
         tokenizing=backbone.text and backbone.text.tokenizing,
     )
+
+
+def export_preview(backbone: Backbone, name: str, reference_file: Path, folder: Path) -> None:
+    """Write fast mode's first pass, in int8, checked against the torch model at the same reduced size."""
+    if backbone.preview is None:
+        raise UnskewError(f"{name}: --fast needs a ViT that takes smaller images, and this encoder is not one")
+    encoder = PixelEncoder(replace(backbone, image=backbone.preview(), tap=None))
+    reference = load_file(reference_file)
+    pixels = torch.from_numpy(reference["pixels"])
+    with torch.no_grad():
+        (expected,) = encoder(pixels)
+    simplify_pooling(encoder)
+    with tempfile.TemporaryDirectory() as fp32:
+        save_graph(trace(encoder, {"pixels": pixels[:2]}, ["embedding"]), Path(fp32))
+        model = quantise(Path(fp32) / GRAPH_FILE, reference["calibration"])
+    save_checked(model, folder, {"pixels": reference["pixels"]}, "embedding", expected.numpy())
 
 
 def _export_text(text: TextSide, folder: Path) -> None:

@@ -170,7 +170,7 @@ def _level_tokens(built: Nodes, source: str, seen: _Activity) -> _Feed:
     if not is_rectified:
         return _Feed(source)
     peaks = built.add("Max", built.add("ReduceMax", source, np.array([-1])), floats(_MIN_TOKEN_PEAK))
-    return _Feed(built.add("Div", source, peaks), token_peaks=peaks)
+    return _Feed(built.add("Mul", source, built.add("Reciprocal", peaks)), token_peaks=peaks)
 
 
 def _add_quantised(built: Nodes, layer: _Linear, feed: _Feed, seen: _Activity) -> None:

@@ -1,6 +1,7 @@
 """The cache of exported encoders. Once an encoder is in it, fitting needs no torch."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 
 from filelock import FileLock
@@ -8,10 +9,10 @@ from safetensors.numpy import load_file
 
 from unskew.cache import cache_folder
 from unskew.console import notice
-from unskew.encoders import GRAPH_FILE, Encoder
+from unskew.encoders import GRAPH_FILE, PREVIEW, Encoder
 from unskew.files import staged
 from unskew.manifest import EncoderInfo, GraphInfo
-from unskew_training.backbones.source import resolve
+from unskew_training.backbones.source import Source, resolve
 from unskew_training.export.checks import INFO_FILE, REFERENCE_FILE, save_checked
 from unskew_training.export.fp16 import to_fp16
 from unskew_training.export.int8 import quantise
@@ -21,8 +22,8 @@ _EXPORT_VERSION = 1
 _ENCODER_FILE = "encoder.json"
 
 
-def exported_encoder(spec: str, precision: str = "auto") -> Encoder:
-    """The encoder named by `spec` with the image graphs that `precision` asks for, exported now if need be."""
+def exported_encoder(spec: str, precision: str = "auto", *, fast: bool = False) -> Encoder:
+    """The encoder named by `spec` with the image graphs that `precision` and `fast` ask for, exported if need be."""
     source = resolve(spec)
     key = hashlib.sha256(f"{source.name} {source.revision} {_EXPORT_VERSION}".encode()).hexdigest()[:16]
     folder = cache_folder() / "encoders" / key
@@ -36,18 +37,30 @@ def exported_encoder(spec: str, precision: str = "auto") -> Encoder:
                 info = export_backbone(load_backbone(source), source.name, source.revision, draft)
                 (draft / _ENCODER_FILE).write_text(info.model_dump_json())
         info = EncoderInfo.model_validate_json((folder / _ENCODER_FILE).read_bytes())
-        return with_precisions(folder, info, ["int8", "fp16"] if precision == "auto" else [precision])
+        if fast and not (folder / "graphs" / PREVIEW).exists():
+            _add_preview(source, folder)
+        precisions = ["int8", "fp16"] if precision == "auto" else [precision]
+        return with_precisions(folder, info, precisions, [PREVIEW] if fast else [])
 
 
-def with_precisions(folder: Path, info: EncoderInfo, precisions: list[str]) -> Encoder:
-    """Derive the image graphs that an export still lacks, and list just the ones asked for."""
+def _add_preview(source: Source, folder: Path) -> None:
+    from unskew_training.backbones.loading import load_backbone
+    from unskew_training.export.from_torch import export_preview
+
+    notice("Making fast mode's first pass.")
+    with staged(folder / "graphs" / PREVIEW) as draft:
+        export_preview(load_backbone(source), source.name, folder / REFERENCE_FILE, draft)
+
+
+def with_precisions(folder: Path, info: EncoderInfo, precisions: list[str], more: Sequence[str] = ()) -> Encoder:
+    """Derive the image graphs that an export still lacks, and list just the ones asked for, and `more`."""
     graphs = folder / "graphs"
     for precision in precisions:
         if not (graphs / f"image.{precision}").exists():
             notice(f"Making the {precision} image graph.")
             _derive(folder, precision)
     names = [f"image.{precision}" for precision in precisions]
-    names += [name for name in ("text", "heatmap") if (graphs / name).exists()]
+    names += [name for name in (*more, "text", "heatmap") if (graphs / name).exists()]
     listed = {name: GraphInfo.model_validate_json((graphs / name / INFO_FILE).read_bytes()) for name in names}
     return Encoder(folder, info.model_copy(update={"graphs": listed}))
 

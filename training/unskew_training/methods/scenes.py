@@ -10,8 +10,7 @@ import numpy as np
 from unskew.arrays import Array
 from unskew.console import notice
 from unskew.task import Task, fill
-
-MAX_SCENES = 2000
+from unskew_training.defaults import MAX_SCENES
 
 Embed = Callable[[Sequence[str]], Array]
 

@@ -14,10 +14,10 @@ from unskew.evaluation import AttributeSource, Sample, percent
 from unskew.head import Head
 from unskew.metrics import GroupKey
 from unskew.predictor import Predictor
+from unskew_training.groups import agreement, numbered
 from unskew_training.keywords import KEYWORD_KIND, Keywords, with_keyword_attributes
 from unskew_training.methods.prompts import attribute_mixture
 from unskew_training.methods.scenes import TaskText
-from unskew_training.robust.groups import agreement, numbered
 
 _TOLD = {
     "data": "from the attribute column",

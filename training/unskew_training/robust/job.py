@@ -1,6 +1,5 @@
 """What `train` does for heads and networks alike: search, evaluate, and write the bundle."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,11 +14,12 @@ from unskew.encoders import Encoder
 from unskew.errors import UnskewError, listed
 from unskew.evaluation import Evaluation, evaluate_heads
 from unskew.head import Head
-from unskew.manifest import Provenance, Reference
+from unskew.manifest import Provenance
 from unskew.metrics import GroupKey
 from unskew.task import Task
 from unskew_training.export.bundling import write_bundle
 from unskew_training.keywords import Keywords
+from unskew_training.reference import reference_mix
 from unskew_training.robust.checkpoints import Progress
 from unskew_training.robust.inference import Groups
 from unskew_training.robust.loop import Examples, Feed, Learner
@@ -80,7 +80,6 @@ class Job:
 
     def write(self, out: Path, encoder: Encoder, trained: Trained) -> tuple[Bundle, Evaluation]:
         evaluation = evaluate_heads(trained.heads, self.groups.val.sample(trained.val), self._weights())
-        attribute = trained.heads.get("attribute")
         provenance = Provenance(
             task=self.bundle.task,
             method=self.method,
@@ -99,10 +98,7 @@ class Job:
             },
             keywords=self.keywords or self.bundle.manifest.keywords,
             evaluation=evaluation.to_json(),
-            reference=Reference(
-                classes=_shares(trained.heads["main"], trained.train),
-                attributes=_shares(attribute, trained.train) if attribute else {},
-            ),
+            reference=reference_mix(trained.heads, trained.train),
         )
         return write_bundle(out, encoder, trained.heads, provenance), evaluation
 
@@ -113,8 +109,3 @@ class Job:
         if training and training.source == validation.source:
             keys = training.keys
         return keys if set(keys) <= set(validation.keys) else None
-
-
-def _shares(head: Head, embeddings: Array) -> dict[str, float]:
-    counts = Counter(head.answers(embeddings))
-    return {label: counts[label] / len(embeddings) for label in head.labels}
