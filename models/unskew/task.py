@@ -191,6 +191,14 @@ class Task(_Section):
         raise UnskewError(f"the task has no kind of attribute {asked!r}; it has {listed(self.attributes) or 'none'}")
 
 
+def task_of(labels: Iterable[str], source: object) -> Task:
+    """The task that has only these classes. `source` says where they came from, for messages."""
+    try:
+        return Task.model_validate({"classes": list(labels)})
+    except ValidationError as error:
+        raise UnskewError(f"{source}: {describe_invalid(error)}") from error
+
+
 def load_task(path: Path) -> Task:
     if path.stat().st_size > MAX_TASK_BYTES:
         raise UnskewError(f"{path}: a task file may have at most {MAX_TASK_BYTES:,} bytes")

@@ -20,7 +20,6 @@ _encoder = click.option("--encoder", default=ENCODER, help="hf:ID, open_clip:ARC
 @click.option("--llm-model", metavar="NAME", help="The server's model, if not the first that it lists.")
 @click.option("--hint", default="", metavar="TEXT", help="What the images are, or which bias you suspect.")
 @_encoder
-@options.seed
 @options.device
 @options.force
 @options.as_json
@@ -31,7 +30,6 @@ def draft(
     llm_model: str | None,
     hint: str,
     encoder: str,
-    seed: int,
     device: str,
     force: bool,
     as_json: bool,
@@ -44,16 +42,19 @@ def draft(
         raise click.BadParameter("name at least two classes", param_hint="CLASS...")
     from unskew.embedding import SentenceEmbedder
     from unskew.errors import UnskewError
-    from unskew_training.drafting.drafter import checked_classes, draft_task
+    from unskew.task import task_of
+    from unskew_training.drafting.interview import interview
     from unskew_training.drafting.language_models import open_language_model
     from unskew_training.drafting.task_file import write_task_file
+    from unskew_training.drafting.vetting import vetted_task
     from unskew_training.export.library import exported_encoder
 
     if out.is_dir() or (out.exists() and out.stat().st_size and not force):
         raise UnskewError(f"{out}: it exists; choose another --out, or replace a file with --force")
-    bare = checked_classes(classes, out.stem)
-    model = open_language_model(llm, llm_model, device, seed)
-    task = draft_task(bare, hint, model, lambda: SentenceEmbedder(exported_encoder(encoder, "fp32")))
+    bare = task_of(classes, "CLASS").model_copy(update={"name": out.stem})
+    model = open_language_model(llm, llm_model, device)
+    proposal = interview(bare, hint, model)
+    task = vetted_task(bare, proposal, SentenceEmbedder(exported_encoder(encoder, "fp32")))
     write_task_file(out, task, model.name)
     if as_json:
         options.print_json({"path": str(out), "task": task.model_dump(mode="json")})

@@ -84,7 +84,8 @@ def run_fit(task_file: Path, out: Path, settings: Settings) -> Outcome:
     needs_images = labelled or unlabelled or settings.device == "cuda"
     images = ImageEncoder(encoder, settings.device) if needs_images else None
     notice(images.describe() if images else "Running on cpu: there is only text to embed.")
-    text = TaskText(task, SentenceEmbedder(encoder), encoder.info.logit_scale, settings.seed, settings.max_scenes)
+    embed, words = SentenceEmbedder(encoder), tuple(word for each in keywords.values() for word in each)
+    text = TaskText(task, embed, embed.scale, settings.seed, settings.max_scenes, words)
     heads = side_heads(text)
     attribute = heads.get(f"attribute.{kind}")
     sample = grouped(labelled, embed_files(images, labelled.paths), attribute) if images and labelled else None

@@ -56,7 +56,7 @@ def fit_main(
         chosen += _SELF_TRAINED
         starts[chosen] = self_train(starts[name], attribute, unlabelled)
     if labelled:
-        selection = select(starts, labelled, text.seed)
+        selection = select(starts, dict.fromkeys([name, chosen]), labelled, text.seed)
         chosen = selection.chosen.method
     head = selection.head if selection else starts[chosen]
     return Fitted(chosen.removesuffix(_SELF_TRAINED), head, chosen.endswith(_SELF_TRAINED), selection)

@@ -21,7 +21,6 @@ class _Finding(BaseModel, str_strip_whitespace=True):
     keyword: str
     score: float
     names_class: bool = False
-    beats_control: bool | None = None
 
 
 class _Audit(BaseModel):
@@ -31,7 +30,7 @@ class _Audit(BaseModel):
 def read_keywords(path: Path, task: Task) -> Keywords:
     """Each class's strongest keywords with a positive score that name no class. A class may have none.
 
-    Where any of a class's keywords beat the audit's control, only those count. A keyword goes to one class.
+    Those under half the score of their class's strongest are dropped. A keyword goes to one class.
     """
     file = path / "audit.json" if path.is_dir() else path
     try:
@@ -75,4 +74,5 @@ def _usable(findings: list[_Finding], class_words: set[str]) -> list[_Finding]:
         return finding.names_class or not class_words.isdisjoint(map(fold, [finding.keyword, *finding.keyword.split()]))
 
     positive = [each for each in findings if each.keyword and each.score > 0 and not names_class(each)]
-    return [each for each in positive if each.beats_control] or positive
+    strongest = max((each.score for each in positive), default=0)
+    return [each for each in positive if each.score >= strongest / 2]

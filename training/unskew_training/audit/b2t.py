@@ -24,7 +24,7 @@ def caption_keywords(captions: Sequence[str]) -> list[str]:
 
 
 def nearest_words(embeddings: Array, wrong: Array, vectors: Array) -> Array:
-    """In place of captions: the indices of the words that best tell these errors from these right answers."""
+    """The indices of the words that best tell these errors from these right answers."""
     return np.argsort(-clip_scores(unit(embeddings) @ vectors.T, wrong))[:_FROM_VOCABULARY]
 
 

@@ -46,7 +46,9 @@ def _share(_: click.Context, __: click.Parameter, value: float) -> float:
 @click.option("--cam-class", type=click.Choice(["predicted", "true"]), default="predicted", help="The class to map.")
 @click.option("--tau", default=0.7, callback=_share, help="The heat below which ViG hides a pixel, from 0 to 1.")
 @click.option("--tau-kind", type=click.Choice(["quantile", "absolute"]), default="quantile", help="How --tau reads.")
-@click.option("--captions/--no-captions", default=True, help="Take B2T's keywords from captions or the vocabulary.")
+@click.option(
+    "--captions/--no-captions", default=True, help="Take B2T's keywords from captions, besides the vocabulary."
+)
 @click.option("--captioner", default=CAPTIONER, metavar="ID", help="A transformers captioner, or its folder.")
 @click.option("--max-captions", type=click.IntRange(1), default=32, metavar="N", help="Errors to caption per class.")
 @click.option(

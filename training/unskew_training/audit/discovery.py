@@ -78,13 +78,15 @@ def discover_slices(evidence: Evidence, method: str, find: Callable[[Outcomes], 
 
 
 def _candidates(evidence: Evidence, label: int) -> list[int]:
-    """Indices into the lexicon: the captions' keywords, or with none, the words nearest to the errors' views."""
-    if keywords := evidence.caption_keywords[label]:
-        return [evidence.lexicon.index[keyword] for keyword in keywords]
+    """Indices into the lexicon: the captions' keywords, and the words nearest to the errors' views.
+
+    The paper takes only the former, but a small captioner says little of a picture that is mostly masked.
+    """
     outcomes, sample = evidence.outcomes, evidence.sample
     own = outcomes.targets[sample] == label
     embeddings = evidence.sample_embeddings[own]
-    return b2t.nearest_words(embeddings, outcomes.wrong[sample][own], evidence.lexicon.vectors).tolist()
+    nearest = b2t.nearest_words(embeddings, outcomes.wrong[sample][own], evidence.lexicon.vectors).tolist()
+    return list(dict.fromkeys([*(evidence.lexicon.index[word] for word in evidence.caption_keywords[label]), *nearest]))
 
 
 def _members(cluster: Cluster) -> Array:

@@ -19,9 +19,10 @@ from unskew.head import Head
 from unskew.parallel import chunks, ordered_map
 from unskew.preprocessing import Preprocessing
 from unskew.sessions import cpu_count
+from unskew.task import task_of
 from unskew_training.audit.library_cams import library_mapper
 from unskew_training.audit.settings import Settings
-from unskew_training.audit.subject import Subject, task_of
+from unskew_training.audit.subject import Subject
 from unskew_training.backbones.backbone import Backbone, PixelEncoder, Tap, Tower
 from unskew_training.backbones.from_timm import timm_backbone
 from unskew_training.devices import torch_device

@@ -11,7 +11,8 @@ from unskew.datasets import Dataset, load_dataset
 from unskew.errors import UnskewError, listed
 from unskew.names import fold
 from unskew.tables import Row, read_table
-from unskew_training.audit.subject import Subject, task_of
+from unskew.task import task_of
+from unskew_training.audit.subject import Subject
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,9 @@
 
 from dataclasses import dataclass
 
-from pydantic import ValidationError
-
 from unskew.arrays import Array
 from unskew.datasets import Dataset
 from unskew.encoders import ImageEncoder
-from unskew.errors import UnskewError, describe_invalid
 from unskew.task import Task
 from unskew_training.audit.maps import Mapper
 
@@ -25,11 +22,3 @@ class Subject:
     probabilities: Array
     mapper: Mapper | None = None
     image_encoder: ImageEncoder | None = None
-
-
-def task_of(labels: list[str], source: object) -> Task:
-    """The task of a model that came without one."""
-    try:
-        return Task.model_validate({"classes": labels})
-    except ValidationError as error:
-        raise UnskewError(f"{source}: {describe_invalid(error)}") from error

@@ -72,7 +72,7 @@ def preview_side(side: int, patch: int) -> int:
 
 
 def shrunk(pixels: Tensor, side: int) -> Tensor:
-    return nn.functional.interpolate(pixels, (side, side), mode="bilinear")
+    return nn.functional.interpolate(pixels, (side, side), mode="bicubic", antialias=True)
 
 
 class PixelEncoder(nn.Module):

@@ -16,12 +16,18 @@ TEXT_METHODS: dict[str, Callable[[TaskText], Head]] = {
     "prism-mini": projections.prism_mini,
     "orth-cali": projections.orth_cali,
     "roboshot": projections.roboshot,
-    "keywords": prompts.scene_mean,
+    "keywords": projections.keyword_prompts,
 }
 
 
 def default_method(text: TaskText) -> str:
-    return "scenes" if text.task.attributes else "plain"
+    """The mixture draws its strength from subtypes. With bare class names it can fall below plain."""
+    task = text.task
+    if not task.attributes:
+        return "plain"
+    if any(spec.subtypes for spec in task.classes.values()) or not len(text.scenes.contrasting_contexts()):
+        return "scenes"
+    return "prism-mini" if text.keywords else "prism"
 
 
 def fitting_methods(text: TaskText) -> dict[str, Head]:

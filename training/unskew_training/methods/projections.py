@@ -8,17 +8,22 @@ from scipy.linalg import orth
 from unskew.arrays import Array
 from unskew.errors import UnskewError
 from unskew.head import Head
-from unskew_training.methods.prompts import plain
+from unskew_training.methods.prompts import plain, scene_mean
 from unskew_training.methods.scenes import TaskText
 
 _CALIBRATION_STRENGTH = 1000
 
 
-def prism_mini(text: TaskText, *, both_sides: bool = True) -> Head:
-    """P = I - U U^T, with U a basis of the attribute values' bare names. The authors' code projects only the image."""
-    names = [value.replace("_", " ") for values in text.task.attributes.values() for value in values]
-    projection = _remove(text.embed(names))
-    return plain(text).projected(projection, projection if both_sides else None)
+def prism_mini(text: TaskText) -> Head:
+    """A = B = I - U U^T, with U a basis of the keywords and the attribute values' bare names."""
+    projection = _without_attributes(text)
+    return plain(text).projected(projection, projection)
+
+
+def keyword_prompts(text: TaskText) -> Head:
+    """B2T's mean of each class's keyword prompts, which gains little alone, under PRISM-mini's projection."""
+    projection = _without_attributes(text)
+    return scene_mean(text).projected(projection, projection)
 
 
 def orth_cali(text: TaskText) -> Head:
@@ -55,6 +60,11 @@ def roboshot(text: TaskText) -> Head:
     removal = _remove(_differences(text, harmful)) if harmful else identity
     boost = 2 * identity - _remove(_differences(text, contrasts.helpful)) if contrasts.helpful else identity
     return plain(text).projected(boost @ removal, None)
+
+
+def _without_attributes(text: TaskText) -> Array:
+    names = [value.replace("_", " ") for values in text.task.attributes.values() for value in values]
+    return _remove(text.embed(list(dict.fromkeys([*names, *text.keywords]))))
 
 
 def _differences(text: TaskText, pairs: list[tuple[str, str]]) -> Array:

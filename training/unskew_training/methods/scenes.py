@@ -52,13 +52,14 @@ class Scenes:
 
 @dataclass(frozen=True)
 class TaskText:
-    """A task together with the means to embed its sentences."""
+    """A task together with the means to embed its sentences. `keywords` are an audit's, as bare words."""
 
     task: Task
     embed: Embed
     scale: float
     seed: int = 0
     max_scenes: int = MAX_SCENES
+    keywords: tuple[str, ...] = ()
 
     @cached_property
     def class_vectors(self) -> Array:

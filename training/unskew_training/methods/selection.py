@@ -1,11 +1,12 @@
 """Choosing a head, and how far labels may move it, by cross-validation on the worst group."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import log_softmax, softmax
 from tabulate import tabulate
+from threadpoolctl import threadpool_limits
 
 from unskew.arrays import Array
 from unskew.console import notice, progress
@@ -22,7 +23,11 @@ _LEAST_FOR_A_PROBE = 50
 
 @dataclass(frozen=True)
 class Candidate:
-    """Each figure is of answers on images that were held out. `loss` is the worst group's mean cross-entropy."""
+    """Each figure is of answers on images that were held out.
+
+    `loss` is the highest of the groups' mean cross-entropies, each with its standard error added.
+    `standard_error` is that of the accuracy in the group that is measured least well.
+    """
 
     method: str
     freedom: Freedom
@@ -30,6 +35,10 @@ class Candidate:
     mean_group: float
     loss: float
     standard_error: float
+
+    @property
+    def is_plain(self) -> bool:
+        return (self.method, self.freedom) == ("plain", "temperature")
 
     @property
     def adjustment(self) -> str:
@@ -56,39 +65,54 @@ class Selection:
             for each in self.candidates
         ]
         header = ["", "method", "fitted on labels", "worst group", "mean of groups", "worst loss"]
-        untouched = (self.chosen.method, self.chosen.freedom) == ("plain", "temperature")
-        verdict = "leave it plain" if untouched else f"{self.chosen.method} with {self.chosen.adjustment}"
+        verdict = "leave it plain" if self.chosen.is_plain else f"{self.chosen.method} with {self.chosen.adjustment}"
         return (
             f"{tabulate(rows, header, disable_numparse=True)}\n"
-            f"Accuracy in %, by {FOLDS}-fold cross-validation. Of the rows within a standard error of the best worst "
-            f"group, the lowest loss wins: {verdict}.\nCalibration error: {percent(self.calibration_error)}%."
+            f"Accuracy in %, by {FOLDS}-fold cross-validation. Near ties go to the default method, then the loss.\n"
+            f"Chosen: {verdict}. Calibration error: {percent(self.calibration_error)}%."
         )
 
 
-def select(starts: Mapping[str, Head], sample: Sample, seed: int) -> Selection:
+# NumPy and SciPy each bring a pool of threads, and on matrices this small the two only fight.
+@threadpool_limits.wrap(limits=1, user_api="blas")
+def select(starts: Mapping[str, Head], favoured: Collection[str], sample: Sample, seed: int) -> Selection:
+    """Another start displaces those in `favoured` only on evidence."""
     labels = next(iter(starts.values())).labels
     notice("Labelled images" + (", with inferred attributes:" if sample.attribute_source == "inferred" else ":"))
     targets, groups = sample.targets(labels), numbered(sample.groups, labels)
     folds = _deal(groups, seed)
-    freedoms = _freedoms(labels, targets)
     held_out: dict[Candidate, Array] = {}
-    for method, start in progress(starts.items(), "Cross-validating", len(starts), "method"):
-        inputs = Residual(start, sample.embeddings).inputs(sample.embeddings)
-        for freedom in freedoms:
-            logits = _held_out_logits(*inputs, targets, groups, folds, freedom)
-            held_out[_score(method, freedom, logits, targets, groups)] = logits
 
-    # With a few dozen images a group, the best accuracy is mostly luck. The loss is steadier, so it settles near ties.
-    best = max(held_out, key=lambda each: each.worst_group)
-    near = [each for each in held_out if each.worst_group >= best.worst_group - best.standard_error]
-    chosen = min(near, key=lambda each: each.loss)
+    def validate(methods: Collection[str], freedoms: Sequence[Freedom]) -> None:
+        for method in progress(methods, "Cross-validating", len(methods), "method"):
+            inputs = Residual(starts[method], sample.embeddings).inputs(sample.embeddings)
+            for freedom in freedoms:
+                logits = _held_out_logits(*inputs, targets, groups, folds, freedom)
+                held_out[_score(method, freedom, logits, targets, groups)] = logits
+
+    freedoms = _freedoms(labels, targets)
+    validate(starts, freedoms)
+    if "offsets" in freedoms and len(targets) >= _LEAST_FOR_A_PROBE:
+        # Probes cost far more, so only the favoured starts and the most promising one get them.
+        validate(dict.fromkeys([*favoured, min(held_out, key=lambda each: each.loss).method]), _DECAYS)
+    candidates = sorted(held_out, key=lambda each: list(starts).index(each.method))
+    chosen = _choose(candidates, favoured)
 
     # The fit weighs groups equally; the probabilities should suit the mix that the images came in.
     logits, unweighted = held_out[chosen], np.ones(len(targets))
     trust = fit_residual(logits, logits[:, :0], targets, unweighted, "temperature")[0]
     head = refine(starts[chosen.method], sample.embeddings, targets, groups, chosen.freedom)
     head = replace(head, temperature=head.temperature / trust, offsets=head.offsets * np.float32(trust))
-    return Selection(head, chosen, list(held_out), expected_calibration_error(softmax(trust * logits, axis=1), targets))
+    return Selection(head, chosen, candidates, expected_calibration_error(softmax(trust * logits, axis=1), targets))
+
+
+def _choose(candidates: list[Candidate], favoured: Collection[str]) -> Candidate:
+    """With a few dozen images a group the best accuracy is mostly luck, so the steadier loss settles near ties."""
+    best = max(candidates, key=lambda each: each.worst_group)
+    near = [each for each in candidates if each.worst_group >= best.worst_group - best.standard_error]
+    kept = [each for each in near if each.method in favoured]
+    unbeaten = [each for each in near if each.is_plain and each.worst_group == best.worst_group]
+    return min(kept + unbeaten or near, key=lambda each: each.loss)
 
 
 def _freedoms(labels: tuple[str, ...], targets: Array) -> list[Freedom]:
@@ -96,7 +120,7 @@ def _freedoms(labels: tuple[str, ...], targets: Array) -> list[Freedom]:
     if scarce := [label for label, count in zip(labels, counts, strict=True) if count < 2]:
         notice(f"Under two labelled images of {listed(scarce)}, so only the temperature is fitted.")
         return ["temperature"]
-    return ["temperature", "offsets", *(_DECAYS if len(targets) >= _LEAST_FOR_A_PROBE else ())]
+    return ["temperature", "offsets"]
 
 
 def _deal(groups: Array, seed: int) -> Array:
@@ -120,10 +144,10 @@ def _held_out_logits(
 def _score(method: str, freedom: Freedom, logits: Array, targets: Array, groups: Array) -> Candidate:
     sizes = np.bincount(groups)
     correct = np.bincount(groups, logits.argmax(axis=1) == targets)
-    losses = np.bincount(groups, -log_softmax(logits, axis=1)[np.arange(len(targets)), targets]) / sizes
-    accuracies = correct / sizes
-    worst = accuracies.argmin()
+    losses = -log_softmax(logits, axis=1)[np.arange(len(targets)), targets]
+    means = np.bincount(groups, losses) / sizes
+    bounds = means + np.sqrt(np.bincount(groups, (losses - means[groups]) ** 2)) / sizes
     # With a right and a wrong answer added, so that a perfect score on few images still has an error.
-    rate = (correct[worst] + 1) / (sizes[worst] + 2)
-    figures = accuracies[worst], accuracies.mean(), losses.max(), np.sqrt(rate * (1 - rate) / sizes[worst])
+    rates, accuracies = (correct + 1) / (sizes + 2), correct / sizes
+    figures = accuracies.min(), accuracies.mean(), bounds.max(), np.sqrt(rates * (1 - rates) / sizes).max()
     return Candidate(method, freedom, *map(float, figures))

@@ -1,0 +1,1 @@
+"""Drafting a task file from class names, with a language model."""
