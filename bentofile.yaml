@@ -20,6 +20,7 @@ python:
   packages:
     - "alembic>=1.14"
     - "bentoml>=1.4.40,<1.5"
+    - "braceexpand>=0.1.7"
     - "charset-normalizer>=3.4"
     - "click>=8.2"
     - "fastapi>=0.115"

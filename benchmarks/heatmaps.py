@@ -1,6 +1,6 @@
 """Measure the served heatmap: where it peaks, whether it is faithful, whether it follows the class, and its cost.
 
-    python benchmarks/heatmaps.py BUNDLE $UNSKEW_DATA/waterbirds/val-small.csv
+    python -m benchmarks.heatmaps BUNDLE $UNSKEW_DATA/waterbirds/val-small.csv
 
 The table needs a `mask` column. The map's weighting was chosen on the odd rows of that table (the first, the third
 and so on), so the even rows are reported apart, and only they are used for hiding and for pairs.

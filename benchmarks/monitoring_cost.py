@@ -16,7 +16,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.monitoring_rig import Postgres, service
+from benchmarks.rig import Postgres, service
 from unskew.bundle import Bundle
 from unskew.datasets import load_dataset
 from unskew.parallel import chunks

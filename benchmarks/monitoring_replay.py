@@ -6,10 +6,7 @@ Two workers answer. Half way, every process gets kill -9 with requests in flight
 repeated, and some are wrong at first. A real Prometheus with the shipped rules then says which alerts fire.
 """
 
-import json
 import random
-import subprocess
-import sys
 import tempfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +19,8 @@ import httpx
 from fairlearn.metrics import MetricFrame
 from sklearn.metrics import accuracy_score
 
-from benchmarks.monitoring_rig import Prometheus, free_port, service, wait_for
+from benchmarks.command import unskew
+from benchmarks.rig import Prometheus, free_port, service, wait_for
 from unskew.bundle import Bundle
 from unskew.datasets import load_dataset
 
@@ -126,8 +124,7 @@ def main(bundle, data, per_group):
         table = Path(name, "data.csv")
         lines = [f'"{each.path.resolve()}",{each.label},{each.attribute}' for each in examples]
         table.write_text("\n".join(["path,label,attribute", *lines]))
-        evaluate = [Path(sys.executable).with_name("unskew"), "evaluate", bundle, table, "--json"]
-        evaluation = json.loads(subprocess.run(evaluate, stdout=subprocess.PIPE, check=True).stdout)
+        evaluation = unskew("evaluate", bundle, table)
         result = replay(bundle, examples, Path(name))
     check(result, examples, evaluation)
     print(f"{len(examples)} images, {result.answered_before_kill} answered before the kill.")

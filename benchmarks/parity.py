@@ -1,6 +1,6 @@
 """Compare a transformers encoder's fp32 embeddings, from file bytes on, with those of transformers itself.
 
-    python benchmarks/parity.py $UNSKEW_DATA/waterbirds/val-small.csv
+    python -m benchmarks.parity $UNSKEW_DATA/waterbirds/val-small.csv
 
 transformers can resize with Pillow or with torchvision, which round differently. Both are compared.
 """

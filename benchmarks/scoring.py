@@ -11,8 +11,8 @@ from pathlib import Path
 import click
 from tabulate import tabulate
 
-from tests import tiny
-from tests.service.scoring.helpers import UNSKEW, jpeg
+from benchmarks.command import UNSKEW, fit_tiny
+from tests.service.scoring.helpers import jpeg
 from tests.service.scoring.sealed import sealed_network, two_nodes
 
 PATH = click.Path(exists=True, path_type=Path)
@@ -81,17 +81,6 @@ def memory(source: str, bundle: Path | None) -> None:
             sizes = megabytes(list(out.glob("*.parquet"))), megabytes(list(out.rglob("*.arrow")))
             rows.append([count, peak, peak_again, seconds_again, *sizes])
     print(tabulate(rows, ["inputs", "MB", "MB again", "s again", "parts, MB", "plan, MB"], floatfmt=".1f"))
-
-
-def fit_tiny(folder: Path) -> Path:
-    """In another process: a child's peak memory starts from its parent's, so this one must not load torch."""
-    from concurrent.futures import ProcessPoolExecutor
-
-    with ProcessPoolExecutor(1) as pool:
-        encoder = pool.submit(tiny.save_clip, folder / "encoder").result()
-    (folder / "task.yaml").write_text(tiny.TASK)
-    subprocess.run([UNSKEW, "fit", folder / "task.yaml", "--out", folder / "bundle", "--encoder", encoder], check=True)
-    return folder / "bundle"
 
 
 def write_inputs(folder: Path, count: int) -> Path:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import ValidationError
@@ -41,12 +41,10 @@ class Bundle:
         manifest = _read_manifest(folder)
         _check_hashes(folder, manifest.hashes)
         arrays = load_file(folder / HEADS_FILE)
-        heads = {
-            name: Head(
-                **dict(info), **{key: arrays[f"{name}/{key}"] for key in _HEAD_ARRAYS if f"{name}/{key}" in arrays}
-            )
-            for name, info in manifest.heads.items()
-        }
+        heads = {}
+        for name, info in manifest.heads.items():
+            stored: dict[str, Any] = {key: arrays.get(f"{name}/{key}") for key in _HEAD_ARRAYS}
+            heads[name] = Head(**dict(info), **stored)
         return cls(folder, manifest, heads)
 
     @property

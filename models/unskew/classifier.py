@@ -49,7 +49,8 @@ class Classifier:
         predictions = []
         for index, answer in enumerate(self._predictor.predict_each(sources, _checked)):
             if isinstance(answer, ImageError):
-                name = sources[index] if isinstance(sources[index], str | os.PathLike) else f"image {index}"
+                source = sources[index]
+                name = source if isinstance(source, str | os.PathLike) else f"image {index}"
                 raise ImageError(f"{name}: {answer}") from answer
             predictions.append(answer.prediction)
         return predictions

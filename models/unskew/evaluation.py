@@ -74,9 +74,8 @@ class HeadResult:
 
     def summary(self) -> dict[str, float | None]:
         weighted = {} if self.weighted_accuracy is None else {"weighted average": self.weighted_accuracy}
-        worst = self.report.worst_group and self.report.worst_group.accuracy
         rest = {"gap": self.report.gap, "calibration error": self.calibration_error}
-        return {"worst group": worst, "average": self.report.accuracy} | weighted | rest
+        return {"worst group": self.report.worst_accuracy, "average": self.report.accuracy} | weighted | rest
 
 
 @dataclass(frozen=True)
@@ -111,7 +110,7 @@ def evaluate_heads(heads: Mapping[str, Head], sample: Sample, weights: Sequence[
             f"the weights have groups with no evaluated images: {listed(sorted(map(group_name, unseen)))}"
         )
     plain = heads.get("plain")
-    return Evaluation(result(heads["main"]), plain and result(plain), sample.attribute_source)
+    return Evaluation(result(heads["main"]), result(plain) if plain else None, sample.attribute_source)
 
 
 def percent(share: float | None) -> str:

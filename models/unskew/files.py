@@ -13,6 +13,7 @@ from charset_normalizer import from_bytes
 
 from unskew.errors import UnskewError
 
+_ENCODINGS = ("utf_8", "utf_16", "cp1252")
 _ENCODING_SAMPLE_BYTES = 2**21
 
 
@@ -22,7 +23,9 @@ def text_stream(file: IO[bytes], name: object) -> io.TextIOWrapper:
     file.seek(0)
     if len(sample) == _ENCODING_SAMPLE_BYTES and b"\0" not in sample:
         sample = sample.rpartition(b"\n")[0]
-    match = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    # The first that decodes, not the likeliest: by its statistics, a short UTF-8 file can look like Windows-1252.
+    matches = (from_bytes(sample, cp_isolation=[each], threshold=100).best() for each in _ENCODINGS)
+    match = next((each for each in matches if each is not None), None)
     if match is None or "\0" in str(match):
         raise UnskewError(f"{name}: not a text file; save it as UTF-8")
     return io.TextIOWrapper(file, "utf_8_sig" if match.encoding == "utf_8" else match.encoding, newline="")

@@ -45,7 +45,7 @@ class Picture:
 def is_image_name(path: str) -> bool:
     """Tell images from the strays that folders collect, macOS's `._photo.jpg` among them."""
     name = path.rpartition("/")[2]
-    return not name.startswith(".") and "." + name.rpartition(".")[2].lower() in IMAGE_SUFFIXES
+    return not name.startswith(".") and name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
 
 
 def check_byte_count(count: int) -> None:

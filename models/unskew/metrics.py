@@ -38,6 +38,10 @@ class GroupReport:
     groups: list[Group]
     gap: float | None
 
+    @property
+    def worst_accuracy(self) -> float | None:
+        return self.worst_group.accuracy if self.worst_group else None
+
     def weighted_accuracy(self, sizes: Mapping[GroupKey, int]) -> float | None:
         """The accuracy on data with these group sizes; None if one of its groups was not measured."""
         measured = {(each.label, each.attribute): each.accuracy for each in self.groups if each.accuracy is not None}

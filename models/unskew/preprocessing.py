@@ -17,7 +17,8 @@ _THIN = 8
 class Preprocessing(BaseModel, frozen=True):
     """`squash` stretches the picture to the input. `crop` scales its short side to `short_side` and takes the centre.
 
-    `mean` and `std` are applied inside the graph, which takes uint8 pixels.
+    `mean` and `std` are applied inside the graph, which takes uint8 pixels. `reduce_large` lets a large photo be
+    decoded at a reduced size.
     """
 
     width: int
@@ -29,9 +30,10 @@ class Preprocessing(BaseModel, frozen=True):
     resample: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bicubic"
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
+    reduce_large: bool = True
 
     def decode(self, source: ImageSource) -> Picture:
-        return decode(source, keep=_DECODE_MARGIN * max(self.width, self.height))
+        return decode(source, keep=_DECODE_MARGIN * max(self.width, self.height) if self.reduce_large else None)
 
     def load(self, source: ImageSource) -> Array:
         return self.pixels(self.decode(source))

@@ -49,7 +49,7 @@ def _context() -> "Context":
     return Context(settings, gpu_of_worker(bentoml.server_context.worker_index or 1, gpu_count(settings.device)))
 
 
-class _GatedService(bentoml.Service[Any]):
+class _GatedService(bentoml.Service[Any]):  # type: ignore[misc]
     def to_asgi(self, is_main: bool = True) -> Any:
         """Mount the routes, and put the gate outside BentoML's own middleware."""
         from unskew_service.api.assembly import build_api, served_paths

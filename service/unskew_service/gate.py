@@ -25,7 +25,7 @@ class Gate:
     def __init__(self, app: ASGIApp, paths: Collection[str], api_key: SecretStr | None, queue_depth: int) -> None:
         self._app = app
         self._paths = paths
-        self._key_digest = api_key and hashlib.sha256(api_key.get_secret_value().encode()).digest()
+        self._key_digest = hashlib.sha256(api_key.get_secret_value().encode()).digest() if api_key else None
         self._queue = Allowance(queue_depth, "requests")
         self._memory = Allowance(limits.MAX_HELD_BYTES, "large requests")
 

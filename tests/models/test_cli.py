@@ -5,13 +5,15 @@ import sys
 
 import pytest
 
+from tests.absent import without
+
 HEAVY = {"numpy", "scipy", "PIL", "pyarrow", "pydantic", "onnxruntime", "torch", "transformers", "bentoml", "fastapi"}
 TRAINING = ["torch", "transformers", "open_clip", "timm", "onnx", "huggingface_hub", "sklearn"]
 SERVING = ["bentoml", "fastapi", "sqlalchemy", "pydantic_settings", "fsspec", "httpx"]
 
 
 def run_without(modules, *arguments):
-    script = f"import sys; sys.modules.update(dict.fromkeys({list(modules)})); from unskew.cli import main; main()"
+    script = without(modules) + "from unskew.cli import main; main()"
     return subprocess.run([sys.executable, "-c", script, *map(str, arguments)], capture_output=True, text=True)
 
 

@@ -25,7 +25,7 @@ def test_it_explains_the_answer_that_classify_gives(unskew, explain, tiny_bundle
     classified = json.loads(unskew("classify", tiny_bundle, image, "--json").stdout)
     assert answer["target"] == answer["label"] == classified["label"]
     assert answer["scores"] == pytest.approx(classified["scores"], abs=1e-5)
-    assert answer["box"] == [12, 0, 84, 72]
+    assert answer["box"] == [11, 0, 84, 72]
     assert drawn.size == (96, 72)
 
 

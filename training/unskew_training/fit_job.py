@@ -14,6 +14,7 @@ from unskew.encoders import ImageEncoder
 from unskew.evaluation import evaluate_heads, grouped
 from unskew.manifest import Provenance
 from unskew.task import Task, load_task
+from unskew_training.defaults import FAST_MARGIN
 from unskew_training.export.bundling import check_destination, write_bundle
 from unskew_training.export.library import exported_encoder
 from unskew_training.fitting import Fitted, bias_check, check_method, fit_main, side_heads
@@ -21,9 +22,6 @@ from unskew_training.keywords import KEYWORD_KIND, Keywords, read_keywords, with
 from unskew_training.methods.bias_check import Pair, bias_table
 from unskew_training.methods.scenes import TaskText
 from unskew_training.reference import reference_mix
-
-# In radians. docs/speed.md has what it costs and saves.
-_FAST_MARGIN = 0.04
 
 
 class Settings(BaseModel, frozen=True):
@@ -104,7 +102,7 @@ def run_fit(task_file: Path, out: Path, settings: Settings) -> Outcome:
         keywords=keywords,
         evaluation=evaluate_heads(heads, sample).to_json() | {"fitted_on": True} if sample else None,
         reference=None if typical is None else reference_mix(heads, typical),
-        fast_margin=_FAST_MARGIN if settings.fast else None,
+        fast_margin=FAST_MARGIN if settings.fast else None,
     )
     return Outcome(write_bundle(out, encoder, heads, provenance), fitted, pairs)
 

@@ -59,6 +59,6 @@ def image_request(model: type[BaseModel]) -> dict[str, Any]:
     file, schema = {"type": "string", "format": "binary"}, model.model_json_schema()
     options = {name: field for name, field in schema["properties"].items() if name != "image"}
     form = schema | {"properties": {"image": file} | options}
-    content = {"multipart/form-data": {"schema": form}, "application/octet-stream": {"schema": file}}
+    content: dict[str, Any] = {"multipart/form-data": {"schema": form}, "application/octet-stream": {"schema": file}}
     query = [{"name": name, "in": "query", "schema": field} for name, field in options.items()]
     return json_body(model, **content) | {"parameters": query}

@@ -94,14 +94,14 @@ class LiveReport:
 def live_report(snapshot: Snapshot, min_size: int, reference: Reference | None = None) -> LiveReport:
     model, labelled = snapshot.model, snapshot.labelled
     pooled = _head_reports(model, sum(labelled.values(), Counts()), min_size)
-    by_source = {
+    by_source: dict[str, HeadReports] = {
         source: _head_reports(model, labelled[source], min_size)
         for source in ("supplied", "inferred")
         if source in labelled
     }
     mixes = {
-        "class": _mix(snapshot, 0, reference and reference.classes),
-        "attribute": _mix(snapshot, 1, reference and reference.attributes),
+        "class": _mix(snapshot, 0, reference.classes if reference else None),
+        "attribute": _mix(snapshot, 1, reference.attributes if reference else None),
     }
     return LiveReport(snapshot, min_size, pooled, by_source, mixes)
 

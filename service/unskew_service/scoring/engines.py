@@ -18,7 +18,7 @@ class Engine(Protocol):
 class LocalEngine:
     def __init__(self, bundle: Bundle, device: str, workers: int | None) -> None:
         self._predictor = Predictor(bundle, device, workers)
-        notice(self._predictor.image_encoder.describe())
+        notice(self._predictor.describe())
 
     def score(self, output: Output, job: Job, parts: Sequence[int]) -> Iterator[Step]:
         return Scorer(self._predictor, output, job).score(parts)

@@ -14,7 +14,7 @@ from itertools import chain
 from typing import Any, Literal
 
 import pyarrow as pa
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from unskew.console import notice
 from unskew.errors import UnskewError
@@ -152,7 +152,7 @@ def _files_of(source: str) -> Iterator[Entry]:
 def _without_braces(pattern: str) -> list[str]:
     try:
         return list(braceexpand(pattern, escape=False))
-    except UnbalancedBracesError:
+    except ValueError:  # Unbalanced braces.
         return [pattern]
 
 

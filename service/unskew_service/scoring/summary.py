@@ -111,7 +111,7 @@ class Summary:
     def _groups_text(self) -> str:
         named = zip(("this model", "plain zero-shot"), self._reports(), strict=True)
         reports = {name: report for name, report in named if report}
-        worst = [percent(report.worst_group and report.worst_group.accuracy) for report in reports.values()]
+        worst = [percent(report.worst_accuracy) for report in reports.values()]
         average = [percent(report.accuracy) for report in reports.values()]
         remark = "\nThe attributes were inferred zero-shot." if self._attribute_source == "inferred" else ""
         return group_table(reports, [["worst group", *worst], ["average", *average]]) + remark

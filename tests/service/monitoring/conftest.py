@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.monitoring_rig import Postgres
+from benchmarks.rig import Postgres
 from tests import tiny
 from unskew.arrays import unit
 from unskew.bundle import Bundle

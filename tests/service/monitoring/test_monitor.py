@@ -1,7 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from benchmarks.monitoring_rig import wait_for
+from benchmarks.rig import wait_for
 from tests import tiny
 from tests.service.monitoring.logged import MODEL, entry
 from unskew.bundle import Bundle

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from benchmarks.monitoring_rig import DEPLOY, Prometheus, wait_for
+from benchmarks.rig import DEPLOY, Prometheus, wait_for
 from tests.service.monitoring.traffic import classify_all, send_labels
 
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/unskew.json").read_text())

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from benchmarks.monitoring_rig import DEPLOY
+from benchmarks.rig import DEPLOY
 
 
 @pytest.mark.usefixtures("_prometheus_installed")

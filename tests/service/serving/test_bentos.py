@@ -8,23 +8,21 @@ from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from ruamel.yaml import YAML
 
+from tests.absent import without
 from tests.service.serving.calls import PHOTO
 
 ROOT = Path(__file__).parents[3]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = PROJECT["optional-dependencies"]
-# Only building a bento needs uv.
-SERVING = {
-    line for line in PROJECT["dependencies"] + EXTRAS["serve"] + EXTRAS["postgres"] if Requirement(line).name != "uv"
-}
+SERVING = set(PROJECT["dependencies"] + EXTRAS["serve"] + EXTRAS["postgres"])
 # Makes the interpreter behave as in an image: the project is not installed, and neither is torch.
 AS_IN_AN_IMAGE = f"""
 import sys
 sys.path[:] = [folder for folder in sys.path if not folder.startswith({str(ROOT)!r}) or "site-packages" in folder]
-sys.modules.update(dict.fromkeys(["torch", "transformers", "onnx", "unskew_training"]))
-"""
+""" + without(["torch", "transformers", "onnx", "unskew_training"])
 
 
 def run(home, program, *arguments, cwd=None):
@@ -37,8 +35,12 @@ def read_yaml(path):
     return YAML(typ="safe").load(path)
 
 
+def names(requirements):
+    return {canonicalize_name(Requirement(line).name) for line in requirements}
+
+
 def installs(bento):
-    return {Requirement(line).name for line in (bento / "env/python/requirements.txt").read_text().split()}
+    return names((bento / "env/python/requirements.txt").read_text().split())
 
 
 def resources(bento):
@@ -67,7 +69,7 @@ def test_a_packaged_bento_holds_the_bundle_and_serves_it(launch, library, tiny_b
     built = json.loads(run(tmp_path, "unskew", "package", copy, "--json"))
     shutil.rmtree(copy)
     bento = Path(built["path"])
-    assert installs(bento) >= {Requirement(line).name for line in SERVING} | {"onnxruntime"}
+    assert installs(bento) >= names(SERVING) | {"onnxruntime"}
     assert not installs(bento) & {"torch", "onnxruntime-gpu"}
     assert not list(bento.rglob("notes.txt"))
     assert resources(bento) is None

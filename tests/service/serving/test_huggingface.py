@@ -77,6 +77,7 @@ def test_the_token_is_the_api_key(guarded):
         InferenceClient(base_url=guarded.url, token="hf_wrong").zero_shot_image_classification(PHOTO, LABELS)
 
 
-def test_health_and_info(client):
+def test_health_and_info(server):
+    client = InferenceClient(model=server.url, token="hf_unused", provider="hf-inference")
     assert client.health_check()
     assert client.get_endpoint_info()["model_id"] == "shapes"

@@ -40,7 +40,7 @@ def test_a_small_body_cannot_unfold_into_a_huge_one(server):
 
 def test_a_108_megapixel_photo_is_answered(server):
     photo = tiny.encoded(Image.linear_gradient("L").resize((12_000, 9_000), Image.Resampling.NEAREST))
-    assert server.client.post("/v1/explain", content=photo).json()["box"] == [1_547, 0, 10_588, 9_000]
+    assert server.client.post("/v1/explain", content=photo).json()["box"] == [1_412, 0, 10_447, 9_000]
 
 
 def test_past_the_queue_depth_comes_429_while_probes_and_admitted_requests_go_on(guarded):

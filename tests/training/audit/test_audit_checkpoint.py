@@ -44,7 +44,7 @@ def test_classes_gives_the_order_of_the_outputs(audit, checkpoint, planted, tmp_
 
 
 @pytest.mark.parametrize(
-    ("library", "architecture"), [("torchvision", "resnet18"), ("torchvision", "squeezenet1_1"), ("timm", "test_vit")]
+    ("library", "architecture"), [("torchvision", "resnet18"), ("torchvision", "densenet121"), ("timm", "test_vit")]
 )
 def test_a_network_gets_its_librarys_pixels_and_gives_heatmaps(library, architecture, tmp_path):
     torch.manual_seed(0)

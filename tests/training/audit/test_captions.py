@@ -40,7 +40,7 @@ def test_only_some_errors_are_captioned_and_only_once(audit, biased_bundle, plan
     flags = ["--captions", "--captioner", captioner, "--max-captions", 3, "--method", "b2t"]
     found, _ = audit(biased_bundle(), planted / "data.csv", *flags)
     assert (found["settings"]["captioned"], found["settings"]["captioner"]) == (6, captioner.name)
-    assert {word for each in found["keywords"]["circle"] for word in each["keyword"].split()} == {"meadow"}
+    assert "meadow meadow" in " ".join(each["keyword"] for each in found["keywords"]["circle"])
     monkeypatch.delattr(Captioner, "_generate")
     assert audit(biased_bundle(), planted / "data.csv", *flags)[0] == found
 

@@ -49,7 +49,9 @@ class Source:
 def from_transformers(spec):
     location = spec.removeprefix("hf:")
     model = AutoModel.from_pretrained(location).eval()
-    processor, tokenizer = AutoImageProcessor.from_pretrained(location), AutoTokenizer.from_pretrained(location)
+    # Its other backend, torchvision, rounds some pixels one level differently; benchmarks/parity.py measures that.
+    processor = AutoImageProcessor.from_pretrained(location, backend="pil")
+    tokenizer = AutoTokenizer.from_pretrained(location)
     length, vision = model.config.text_config.max_position_embeddings, model.vision_model
     return Source(
         spec,

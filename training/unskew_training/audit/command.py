@@ -15,8 +15,8 @@ CAMS = ("served", "gradcam", "gradcam++", "hirescam", "scorecam", "fullgrad")
 class _CamChoice(click.Choice[str]):
     """Takes the names as papers spell them too: Grad-CAM++, GradCAMPlusPlus."""
 
-    def normalize_choice(self, choice: str, ctx: click.Context | None) -> str:
-        return choice.lower().replace("-", "").replace("_", "").replace("plusplus", "++")
+    def normalize_choice(self, choice: object, ctx: click.Context | None) -> str:
+        return str(choice).lower().replace("-", "").replace("_", "").replace("plusplus", "++")
 
 
 def _methods(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:

@@ -47,7 +47,7 @@ class Facts:
         for label, appearance in self._appearances.items():
             rows = outcomes.rows(label)
             rivals = [other for other in np.argsort(-amplified[rows].sum(axis=0)) if other != label][:_MAX_RIVALS]
-            beliefs = amplified[np.ix_(rows, [label, *rivals])] + 1e-9
+            beliefs = amplified[rows][:, np.array([label, *rivals])] + 1e-9
             terms = [appearance, gaussian_term(beliefs, _AMPLIFIED_WEIGHT, _RIDGE)]
             joint = fit_mixture(terms, beliefs / beliefs.sum(axis=1, keepdims=True), tolerance=1e-4)
             found = [cluster_of(joint, component, label, rows) for component in range(1, beliefs.shape[1])]

@@ -1,12 +1,12 @@
 """The audited model's heatmaps, through the on-disk cache."""
 
 import hashlib
-import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from safetensors.numpy import load, save
 
 from unskew import __version__
 from unskew.arrays import Array
@@ -33,14 +33,12 @@ class Mapper:
         return list(progress(maps, "Drawing heatmaps", len(paths)))
 
     def remember(self, content: bytes, target: int, heatmap: Array) -> None:
-        buffer = io.BytesIO()
-        np.save(buffer, heatmap.astype(np.float32))
-        self.cache.put(self._key(content, target), buffer.getvalue())
+        self.cache.put(self._key(content, target), save({"heatmap": np.ascontiguousarray(heatmap, np.float32)}))
 
     def _heatmap(self, path: Path, target: int) -> Array:
         content = read_image_bytes(path)
         if stored := self.cache.get(self._key(content, target)):
-            return np.load(io.BytesIO(stored))
+            return load(stored)["heatmap"]
         heatmap = self.compute(self.preprocessing.load(content), int(target)).astype(np.float32)
         self.remember(content, target, heatmap)
         return heatmap
@@ -54,4 +52,4 @@ def map_scope(cam: str, head: Head) -> list[str]:
     digest = hashlib.sha256(repr((head.scale, head.temperature, head.normalise)).encode())
     for array in (head.bank, head.sizes, head.offsets, head.image_matrix):
         digest.update(b"" if array is None else array.tobytes())
-    return ["heatmap", __version__, cam, digest.hexdigest()]
+    return ["map", __version__, cam, digest.hexdigest()]

@@ -98,7 +98,7 @@ def _examples(slices: list[Slice], evidence: Evidence) -> dict[str, _Example]:
     heatmaps = evidence.heatmaps(np.array(list(shown.values()), int)) if mapper else [None] * len(shown)
     examples = {}
     for (path, row), heatmap in zip(shown.items(), heatmaps, strict=True):
-        image = view(Path(path), mapper and mapper.preprocessing, _THUMBNAIL_SIDE)
+        image = view(Path(path), mapper.preprocessing if mapper else None, _THUMBNAIL_SIDE)
         examples[path] = _Example(
             Path(path).name,
             evidence.subject.task.labels[outcomes.answers[row]],

@@ -9,7 +9,7 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, pr
 _DROP_PUNCTUATION = normalizers.Replace(Regex(f"[{re.escape(string.punctuation)}]"), "")
 _TIDY_SPACES = [normalizers.Replace(Regex(r"\s+"), " "), normalizers.Strip()]
 _SPLIT_SNAKE_CASE = normalizers.Replace("_", " ")
-_OPEN_CLIP_CLEANING = {
+_OPEN_CLIP_CLEANING: dict[str, list[normalizers.Normalizer]] = {
     "_clean_lower": [normalizers.Lowercase()],
     "_clean_whitespace": [],
     "_clean_whitespace_underscore": [_SPLIT_SNAKE_CASE],
@@ -41,7 +41,7 @@ def from_open_clip(tokenizer: Any) -> Tokenizer:
 
 
 def _from_siglip_sentencepiece(tokenizer: Any) -> Tokenizer:
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     spec = ModelProto.FromString(tokenizer.sp_model.serialized_model_proto())
     pieces = [(piece.piece, piece.score) for piece in spec.pieces]

@@ -100,5 +100,5 @@ def _distinct(names: list[str], prompts: Embed) -> list[str]:
     if not names:
         return []
     vectors = prompts(names)
-    repeats = (np.tril(vectors @ vectors.T, -1) >= _SAME).any(axis=1)
-    return [name for name, is_repeat in zip(names, repeats, strict=True) if not is_repeat]
+    nearest_earlier = np.tril(vectors @ vectors.T, -1).max(axis=1)
+    return [name for name, cosine in zip(names, nearest_earlier, strict=True) if cosine < _SAME]

@@ -39,6 +39,10 @@ def exported_encoder(spec: str, precision: str = "auto", *, fast: bool = False) 
         info = EncoderInfo.model_validate_json((folder / _ENCODER_FILE).read_bytes())
         if fast and not (folder / "graphs" / PREVIEW).exists():
             _add_preview(source, folder)
+        if precision == "fp32":
+            # Whoever asks for fp32 wants the source library's numbers, and a reduced decode moves the fourth digit.
+            exact = info.preprocessing.model_copy(update={"reduce_large": False})
+            info = info.model_copy(update={"preprocessing": exact})
         precisions = ["int8", "fp16"] if precision == "auto" else [precision]
         return with_precisions(folder, info, precisions, [PREVIEW] if fast else [])
 

@@ -44,6 +44,8 @@ def trace_heatmap(encoder: PixelEncoder, pixels: Tensor) -> onnx.ModelProto:
     """
     with torch.no_grad():
         embedding, features = encoder(pixels)
+    # On channels-last maps, pooling's backward pass uses strides, which ONNX has no form for.
+    features = features.contiguous()
 
     def maps(features: Tensor, direction: Tensor) -> tuple[Tensor, Tensor]:
         with encoder.at_features(lambda _: features):
@@ -52,7 +54,7 @@ def trace_heatmap(encoder: PixelEncoder, pixels: Tensor) -> onnx.ModelProto:
     encoder.requires_grad_(False)
     # The fused attention kernels' backward passes have no ONNX form.
     with sdpa_kernel(SDPBackend.MATH):
-        traced = make_fx(maps, decomposition_table=torch._decomp.core_aten_decompositions())(features, embedding)
+        traced = make_fx(maps, dict(torch._decomp.core_aten_decompositions()))(features, embedding)
     traced.graph.eliminate_dead_code()
     traced.recompile()
     return trace(traced, {"features": features, "direction": embedding}, ["activations", "gradients"], batched=False)

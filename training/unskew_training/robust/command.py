@@ -83,7 +83,7 @@ def train(
     from unskew_training.robust.inference import Embedder, GroupFinder
     from unskew_training.robust.job import Job, load_splits
     from unskew_training.robust.network import load_network
-    from unskew_training.robust.settings import HEAD, NETWORK
+    from unskew_training.robust.settings import NETWORK, head_settings
 
     check_destination(out, force)
     start = Bundle.open(bundle)
@@ -94,7 +94,7 @@ def train(
     network = load_network(backbone, image_size, start.task.labels) if backbone else None
     embed = Embedder(start, device)
     found = GroupFinder(embed, words, groups, group_by).find(training, validation, for_training=method == "groupdro")
-    settings = (NETWORK if network else HEAD).overridden(tuning)
+    settings = (NETWORK if network else head_settings(len(training.examples))).overridden(tuning)
     job = Job(start, training, validation, found, words, method, settings, seed)
     if network:
         model, evaluation = fine_tune(job, network, trainer, out)

@@ -16,9 +16,7 @@ def train_head(job: Job, train: Array, val: Array) -> Trained:
     probe = Probe(start, train)
     outcome = job.search(probe.learner(job.settings), probe.feed(train), probe.feed(val), Progress())
     head = cast(Probe, outcome.model).head()
-    before, after = (job.groups.val.sample(val).report(each).worst_group for each in (start, head))
-    assert before is not None
-    assert after is not None
-    verdict = "" if (after.accuracy or 0) > (before.accuracy or 0) else ", which training did not beat"
-    notice(f"The starting head's worst group is {percent(before.accuracy)}%{verdict}.")
+    before, after = (job.groups.val.sample(val).report(each).worst_accuracy or 0 for each in (start, head))
+    verdict = "" if after > before else ", which training did not beat"
+    notice(f"The starting head's worst group is {percent(before)}%{verdict}.")
     return Trained({**job.bundle.heads, "main": head}, outcome, train, val)

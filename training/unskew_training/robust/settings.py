@@ -44,16 +44,22 @@ AXES = {
     "jtt": ("weight_decay", "jtt_epochs", "upweight"),
     "groupdro": ("weight_decay", "adjustment"),
 }
-HEAD = Settings(
-    epochs=30,
-    optimizer="sgd",
-    learning_rate=0.3,
-    batch_size=256,
-    weight_decay=(0.1, 0.03, 0.01, 0.003, 0.001),
-    adjustment=(0, 1, 2),
-    jtt_epochs=(1, 10),
-    upweight=(5, 20, 50, 100),
-)
+
+
+def head_settings(images: int) -> Settings:
+    return Settings(
+        epochs=30,
+        optimizer="sgd",
+        learning_rate=0.3,
+        # Small data sets get small batches, or their epochs would hold too few steps to learn in.
+        batch_size=min(max(images // 8, 16), 256),
+        weight_decay=(0.1, 0.03, 0.01, 0.003, 0.001),
+        adjustment=(0, 1, 2),
+        jtt_epochs=(1, 10),
+        upweight=(5, 20, 50, 100),
+    )
+
+
 # Every point of a network's grid is a whole training run, so there are few. The papers use SGD, but the rate
 # that it needs differs a hundredfold between checkpoints. A decay of 1 shrinks weights as fast as their strongest.
 NETWORK = Settings(

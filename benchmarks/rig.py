@@ -1,10 +1,9 @@
-"""The service, Prometheus and PostgreSQL as real programs on loopback, for the monitoring benchmarks and tests."""
+"""The service, Prometheus and PostgreSQL as real programs on loopback, for the benchmarks and tests."""
 
 import os
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import contextmanager, suppress
@@ -13,6 +12,8 @@ from pathlib import Path
 import httpx
 import psutil
 from ruamel.yaml import YAML
+
+from benchmarks.command import UNSKEW
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
 PATIENCE = 180
@@ -68,6 +69,13 @@ class Program:
         for process in family(self._process):
             process.kill()
 
+    def largest_process(self):
+        """Its resident bytes."""
+        return max(process.memory_info().rss for process in family(self._process))
+
+    def open_files(self):
+        return sum(process.num_fds() for process in family(self._process))
+
     def _is_ready(self):
         if self._process.poll() is not None:
             self._log.seek(0)
@@ -78,7 +86,7 @@ class Program:
 def service(bundle, store, port=None, workers=1):
     port = port or free_port()
     flags = ["--host", "127.0.0.1", "--port", port, "--workers", workers, "--store", store]
-    return Program([Path(sys.executable).with_name("unskew"), "serve", bundle, *flags], port, "/readyz")
+    return Program([UNSKEW, "serve", bundle, *flags], port, "/readyz")
 
 
 class Prometheus(Program):

@@ -1,0 +1,49 @@
+"""What int8 and fast mode change, against fp32.
+
+python -m benchmarks.fidelity TASK DATA
+"""
+
+import tempfile
+from pathlib import Path
+
+import click
+import numpy as np
+from tabulate import tabulate
+
+from benchmarks.command import unskew
+from unskew.arrays import unit
+from unskew.bundle import Bundle
+from unskew.datasets import load_dataset
+from unskew.embedding import embed_files
+from unskew.evaluation import percent, with_interval
+from unskew.options import PATH
+from unskew.predictor import Predictor
+from unskew.sampling import embed_sample
+
+MODES = {"fp32": ["--precision=fp32"], "int8": ["--precision=int8"], "fast": ["--precision=int8", "--fast"]}
+
+
+@click.command(help=__doc__)
+@click.argument("task", type=PATH)
+@click.argument("data", type=PATH)
+def main(task, data):
+    rows, reference = [], None
+    with tempfile.TemporaryDirectory() as folder:
+        for mode, flags in MODES.items():
+            unskew("fit", task, "--out", Path(folder, mode), *flags)
+            predictor = Predictor(Bundle.open(Path(folder, mode)), "cpu")
+            head, dataset = predictor.bundle.head("main"), load_dataset(data, predictor.bundle.task)
+            sample = embed_sample(predictor, dataset)
+            reference = reference or sample
+            cosines = (unit(sample.embeddings) * unit(reference.embeddings)).sum(axis=1)
+            same = np.mean(head.predict(sample.embeddings) == head.predict(reference.embeddings))
+            preview = predictor.preview
+            redone = preview and len(predictor.doubtful(embed_files(preview, dataset.paths))) / len(cosines)
+            worst = with_interval(sample.report(head).worst_group)
+            rows.append([mode, f"{cosines.mean():.4f} / {cosines.min():.3f}", percent(same), worst, percent(redone)])
+    header = ["", "cosine, mean / least", "answers unchanged", "worst group", "redone"]
+    print(tabulate(rows, header, "github", disable_numparse=True))
+
+
+if __name__ == "__main__":
+    main()

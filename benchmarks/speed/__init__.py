@@ -1,0 +1,1 @@
+"""unskew against the other ways to run its encoder."""

@@ -1,0 +1,36 @@
+"""What this CPU is, and the most arithmetic that ONNX Runtime gets out of it."""
+
+import re
+import timeit
+from pathlib import Path
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+from unskew import sessions
+
+_FEATURES = ("avx2", "avx512f", "avx512_vnni", "avx_vnni", "avx512_bf16", "amx_int8", "asimddp", "i8mm")
+_SIDE = 2048
+
+
+def describe():
+    info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    name = re.search(r"model name\s*: (.*)", info)
+    features = [feature for feature in _FEATURES if feature in info.split()]
+    return f"{sessions.cpu_count()} cores of {name[1] if name else 'an unknown CPU'}; {', '.join(features)}"
+
+
+def peak(precision):
+    """Operations a second, in the best of several large matrix products."""
+    operator, left, right = ("MatMulInteger", np.uint8, np.int8) if precision == "int8" else ("MatMul", "f4", "f4")
+    inputs = np.ones((_SIDE, _SIDE), left)
+    graph = helper.make_graph(
+        [helper.make_node(operator, ["x", "w"], ["y"])],
+        "peak",
+        [helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(inputs.dtype), inputs.shape)],
+        [helper.make_empty_tensor_value_info("y")],
+        [numpy_helper.from_array(np.ones((_SIDE, _SIDE), right), "w")],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+    session = sessions.cpu_session(model.SerializeToString(), sessions.cpu_count())
+    return 2 * _SIDE**3 / min(timeit.repeat(lambda: session.run(None, {"x": inputs}), number=1, repeat=20))
