@@ -49,7 +49,9 @@ class Explainer:
         embeddings, logits, features = predictor.image_encoder.run(
             [pixels], ["embedding", "logits", "features"], wide=wide
         )
-        label = self.class_id(target) if target else head.answers(embeddings)[0]
+        label = target or head.answers(embeddings)[0]
+        if label not in head.labels:
+            label = self.class_id(label)
         direction = head.margin_gradient(embeddings[0], head.labels.index(label))
         activations, gradients = self._session.run(None, {"features": features, "direction": direction[None]})
         return Explanation(predictor.answers(embeddings, logits)[0], label, weigh(activations[0], gradients[0]))

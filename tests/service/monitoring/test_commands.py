@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.absent import without
 from tests.service.monitoring.logged import MODEL, counts, entry
 from unskew.bundle import Bundle
 from unskew.predictor import Predictor
@@ -38,7 +39,7 @@ def test_compare_refuses_other_classes_and_a_corrupt_bundle(unskew, planted, fit
 
 def test_compare_on_images_needs_no_serve_extra(planted):
     absent = ["alembic", "bentoml", "fastapi", "httpx", "prometheus_client", "pydantic_settings", "sqlalchemy", "torch"]
-    program = f"import sys; sys.modules.update(dict.fromkeys({absent})); from unskew.cli import main; main()"
+    program = without(absent) + "from unskew.cli import main; main()"
     command = [sys.executable, "-c", program, "compare", planted.biased, planted.debiased, planted.table]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
