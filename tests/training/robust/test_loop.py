@@ -7,7 +7,7 @@ from unskew.head import Head
 from unskew_training.robust.loop import Examples, GroupLoss, Learner, Objective, Run
 from unskew_training.robust.probe import Probe
 from unskew_training.robust.search import Search
-from unskew_training.robust.settings import HEAD, Recipe
+from unskew_training.robust.settings import Recipe, head_settings
 
 
 def planted(sizes, seed):
@@ -29,7 +29,10 @@ def searched(method, **flags):
         planted([1470, 30, 30, 1470], seed=0),
         planted([150] * 4, seed=1),
     )
-    probe, settings = Probe(blank_head(), train), HEAD.overridden({"epochs": 8, "weight_decay": (0.003,)} | flags)
+    probe, settings = (
+        Probe(blank_head(), train),
+        head_settings(4000).overridden({"epochs": 8, "weight_decay": (0.003,)} | flags),
+    )
     return Search(
         probe.learner(settings),
         Examples(probe.feed(train), train_targets),
@@ -87,7 +90,7 @@ def trained_probe(start, decay, epochs=5):
     embeddings, targets, _ = planted([50] * 4, seed=0)
     probe = Probe(start, embeddings)
     examples = Examples(probe.feed(embeddings), targets)
-    run = Run(probe.learner(HEAD.overridden({"batch_size": 32})), examples, Objective(), decay, seed=0)
+    run = Run(probe.learner(head_settings(4000).overridden({"batch_size": 32})), examples, Objective(), decay, seed=0)
     for epoch in range(epochs):
         run.train_epoch(epoch)
     return run.model.head(), torch.from_numpy(run.logits(examples)).softmax(1).numpy(), embeddings

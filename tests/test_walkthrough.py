@@ -1,0 +1,63 @@
+import csv
+import os
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import ImageDraw
+
+from tests import tiny
+from tests.chat import chat_server, scripted
+
+WALK = Path(__file__).parents[1] / "docs/walkthrough.md"
+# The two large models are left out for time. So few photos may well be too little evidence for `compare`.
+PREAMBLE = """
+set -e
+trap 'kill $(jobs -p); wait' EXIT
+unskew() {
+    case $1 in
+        draft) command unskew "$@" --llm "$LLM" ;;
+        audit) command unskew "$@" --no-captions ;;
+        compare) command unskew "$@" || [ $? = 3 ] ;;
+        serve) exec unskew "$@" ;;
+        *) command unskew "$@" ;;
+    esac
+}
+"""
+
+
+def write_photos(folder, count, seed):
+    """The encoder reads, so a word stands in for an animal. Every fifth is the wrong one, to give the audit errors."""
+    for label, other in (("dog", "cat"), ("cat", "dog")):
+        (folder / label).mkdir(parents=True)
+        for number in range(1, count + 1):
+            image = tiny.noise_image(seed + number, (224, 224))
+            ImageDraw.Draw(image).text((30, 60), label if number % 5 else other, "white", font_size=90)
+            image.save(folder / label / f"{number}.jpg")
+
+
+@pytest.mark.real
+def test_every_command_of_the_walkthrough_runs(tmp_path):
+    write_photos(tmp_path / "photos/fit", 20, seed=0)
+    write_photos(tmp_path / "photos/test", 5, seed=100)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    commands = "".join(re.findall(r"```sh\n(.*?)```", WALK.read_text(), re.DOTALL)).replace("3000", str(port))
+    with chat_server(scripted) as (url, _):
+        environment = os.environ | {
+            "LLM": url,
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "BENTOML_HOME": str(tmp_path / "bentoml"),
+            "UNSKEW_STORE": f"sqlite:///{tmp_path}/log.db",
+        }
+        result = subprocess.run(
+            ["bash", "-c", PREAMBLE + commands], cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+    assert result.returncode == 0, result.stderr
+    assert '"id":"order-17","label":"dog"' in result.stdout
+    assert "bentoml containerize" in result.stderr
+    with (tmp_path / "scores.csv").open(encoding="utf-8-sig") as file:
+        assert sum(row["label"] == row["input_label"] for row in csv.DictReader(file)) == 8

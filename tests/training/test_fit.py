@@ -1,0 +1,63 @@
+import json
+
+import numpy as np
+import pytest
+
+from tests import tiny
+from tests.conftest import EXAMPLES
+from unskew.bundle import Bundle
+from unskew.predictor import Predictor
+
+
+@pytest.mark.parametrize("method", ["plain", "prism", "prism-mini", "scenes", "orth-cali", "roboshot"])
+def test_the_baked_graph_answers_as_the_stored_head(fit_tiny, method):
+    bundle = Bundle.open(fit_tiny("--method", method))
+    predictor = Predictor(bundle, "cpu")
+    (answer,) = predictor.predict([predictor.preprocessing.load(tiny.noise_image(0))])
+    assert bundle.manifest.method == method
+    assert answer.prediction.scores == pytest.approx(answer.by(bundle.head("main")).scores, abs=1e-4)
+
+
+def test_labels_and_images_are_cross_validated_and_recorded(unskew, tiny_encoder, tiny_table, tmp_path):
+    (tmp_path / "task.yaml").write_text(tiny.TASK)
+    images = "--labelled", tiny_table, "--unlabelled", tiny_table
+    result = unskew("fit", tmp_path / "task.yaml", "--out", tmp_path / "b", "--encoder", tiny_encoder, *images)
+    assert "Bias check" in result.stdout
+    assert "Calibration error" in result.stdout
+    manifest = Bundle.open(tmp_path / "b").manifest
+    assert {each["method"] for each in manifest.settings["cross_validation"]} >= {"plain", "scenes+self-training"}
+    assert manifest.evaluation["fitted_on"]
+    assert [group["count"] for group in manifest.evaluation["groups"]] == [12] * 4
+
+
+def test_a_task_without_attributes_is_plain_with_a_notice_and_refuses_other_methods(unskew, tiny_encoder, tmp_path):
+    (tmp_path / "task.yaml").write_text("classes: [circle, square]")
+    command = "fit", tmp_path / "task.yaml", "--out", tmp_path / "b", "--encoder", tiny_encoder
+    assert "needs `attributes`" in unskew(*command, "--method", "prism", status=1).stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["task.yaml"]
+    result = unskew(*command, "--json")
+    assert json.loads(result.stdout)["method"] == "plain"
+    assert "has no attributes" in result.stderr
+    assert "--force" in unskew(*command, status=1).stderr
+
+
+def test_fast_mode_redoes_the_doubtful_images_and_only_those(fit_tiny):
+    predictor = Predictor(Bundle.open(fit_tiny("--fast")), "cpu")
+    pixels = [predictor.preprocessing.load(tiny.noise_image(seed)) for seed in range(8)]
+    previews, exact = predictor.preview.embed(pixels), predictor.image_encoder.embed(pixels)
+    predictor.doubtful = lambda _: [1, 6]
+    answered = np.stack([answer.embedding for answer in predictor.predict(pixels)])
+    assert not np.allclose(previews, exact)
+    np.testing.assert_array_equal(answered, np.where(np.isin(np.arange(8), [1, 6])[:, None], exact, previews))
+
+
+@pytest.mark.real
+def test_the_example_task_lifts_the_worst_group_of_real_images(unskew, real_bundle, data, tmp_path):
+    unskew("fit", EXAMPLES / "waterbirds.yaml", "--out", tmp_path / "prism", "--method", "prism")
+    scenes, prism = (
+        json.loads(unskew("evaluate", bundle, data / "waterbirds/val-small.csv", "--json").stdout)
+        for bundle in (real_bundle, tmp_path / "prism")
+    )
+    assert scenes["plain"]["worst_group"]["accuracy"] < 0.6
+    assert prism["worst_group"]["accuracy"] >= 0.68
+    assert scenes["worst_group"]["accuracy"] >= 0.8
