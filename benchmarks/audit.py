@@ -1,6 +1,6 @@
 """Precision@10 of the three audit methods, with and without ViG, and over a sweep of its threshold.
 
-    python -m benchmarks.audit BUNDLE DATA --out DIR [--sweep]
+    python -m benchmarks.audit BUNDLE DATA --out DIR [--sweep] [--no-captions]
 
 It audits the bundle's plain head. DATA's attribute column is used only to score the slices. The audits stay in DIR.
 """
@@ -20,8 +20,10 @@ THRESHOLDS = (0.3, 0.5, 0.7, 0.9)
 @click.argument("data", type=PATH)
 @click.option("--out", type=PATH, required=True)
 @click.option("--sweep", is_flag=True, help="Also try other thresholds, without captions.")
-def main(bundle, data, out, sweep):
-    runs = {"no-vig": ["--no-vig"], "vig": []}
+@click.option("--no-captions", is_flag=True, help="Take keywords from the vocabulary alone.")
+def main(bundle, data, out, sweep, no_captions):
+    captions = "--no-captions" if no_captions else "--captions"
+    runs = {"no-vig": ["--no-vig", captions], "vig": [captions]}
     runs |= {f"tau-{tau}": ["--tau", tau, "--no-captions"] for tau in THRESHOLDS if sweep}
     rows = []
     for name, flags in runs.items():

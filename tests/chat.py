@@ -38,6 +38,7 @@ def chat_server(reply):
             status, body = reply(request["messages"][-1]["content"])
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body.encode())
 

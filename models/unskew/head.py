@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy.special import softmax
 
-from unskew.arrays import Array, unit
+from unskew.arrays import Array, dots, unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +49,12 @@ class Head:
 
     def project(self, embeddings: Array) -> Array:
         """normalise(A x) for raw embeddings of shape (n, d)."""
-        moved = embeddings if self.image_matrix is None else embeddings @ self.image_matrix.T
+        moved = embeddings if self.image_matrix is None else dots(embeddings, self.image_matrix)
         return unit(moved) if self.normalise else moved
 
     def logits(self, embeddings: Array) -> Array:
         """(n, d) raw embeddings -> (n, classes)."""
-        similarities = self.scale * (self.project(embeddings) @ self.bank.T).astype(np.float64)
+        similarities = self.scale * dots(self.project(embeddings), self.bank).astype(np.float64)
         peaks = np.maximum.reduceat(similarities, self.starts, axis=1)
         sums = np.add.reduceat(np.exp(similarities - np.repeat(peaks, self.sizes, axis=1)), self.starts, axis=1)
         return (peaks + np.log(sums / self.sizes)) / self.temperature + self.offsets
@@ -77,9 +77,9 @@ class Head:
         gradient = self._bank_pull(projected, target) - self._bank_pull(projected, int(logits.argmax()))
         matrix = self.image_matrix
         if self.normalise:
-            length = np.linalg.norm(embedding if matrix is None else matrix @ embedding)
+            length = np.linalg.norm(embedding if matrix is None else np.vecdot(matrix, embedding))
             gradient = (gradient - projected * (projected @ gradient)) / length
-        return (gradient if matrix is None else gradient @ matrix).astype(np.float32)
+        return (gradient if matrix is None else np.einsum("i,ij", gradient, matrix)).astype(np.float32)
 
     def clearance(self, embedding: Array) -> float:
         """About how far, in radians, one raw embedding must turn for the answer to change."""

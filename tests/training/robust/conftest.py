@@ -16,7 +16,7 @@ def _write_table(file, sizes, seed):
         for _ in range(size):
             ground = _GROUNDS[attribute] + random.normal(0, 10, 3) + random.normal(0, 8, (64, 64, 3))
             image = Image.fromarray(ground.clip(0, 255).astype(np.uint8))
-            ImageDraw.Draw(image).circle(tuple(random.integers(26, 38, 2).tolist()), 13, _MARKS[label])
+            ImageDraw.Draw(image).circle(tuple(random.integers(26, 38, 2).tolist()), 17, _MARKS[label])
             rows.append((f"{file.stem}-{len(rows)}.png", label, attribute))
             image.save(file.with_name(rows[-1][0]))
     for table, width in ((file, 3), (file.with_stem(f"{file.stem}-bare"), 2)):

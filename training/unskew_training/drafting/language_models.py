@@ -106,6 +106,9 @@ class Server:
                 model=self.name, messages=chat, max_tokens=_MAX_TOKENS, temperature=0
             )
             return str(reply.choices[0].message.content or "")
+        except openai.APIStatusError as error:
+            said = " ".join(error.response.text.split())[:300]
+            raise UnskewError(f"the language model at {self._place} answered {error.status_code}: {said}") from error
         except openai.OpenAIError as error:
             raise UnskewError(f"the language model at {self._place} failed: {first_line(error)[:300]}") from error
         except (AttributeError, TypeError, IndexError, ValueError) as error:
