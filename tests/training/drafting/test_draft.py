@@ -1,11 +1,14 @@
 import socket
+import sys
+from pathlib import Path
 
 import pytest
 
+from benchmarks.rig import Program, free_port
 from tests.chat import SCRIPT, chat_reply, chat_server, scripted
 from unskew.task import load_task
 from unskew_training.drafting import answers, questions
-from unskew_training.drafting.language_models import Local
+from unskew_training.drafting.language_models import Local, Server
 
 
 @pytest.mark.real
@@ -59,9 +62,12 @@ def test_a_reviewed_file_is_never_overwritten_unasked(unskew, tmp_path):
 
 
 @pytest.mark.real
-def test_a_local_model_answers_a_batch_of_questions():
-    model = Local("HuggingFaceTB/SmolLM2-135M-Instruct", "cpu")
-    places, kinds = model.answer([questions.backgrounds("boat", "vehicle", ""), questions.subtypes("dog", "pet", "")])
-    assert answers.phrases(places)
-    assert answers.nouns(kinds)
-    assert "Subject:" not in places + kinds
+def test_a_real_model_answers_alike_here_and_behind_a_real_server():
+    name, port = "HuggingFaceTB/SmolLM2-135M-Instruct", free_port()
+    chats = [questions.subject(["dog", "cat"], ""), questions.other_attribute(["dog", "cat"], "animal", "")]
+    command = [Path(sys.executable).with_name("transformers"), "serve", name, "--host=127.0.0.1", f"--port={port}"]
+    with Program([*command, "--device=cpu", "--dtype=float32"], port, "/health") as server:
+        served = Server(server.url, None).answer(chats)
+    local = Local(name, "cpu").answer(chats)
+    assert all(map(answers.nouns, local))
+    assert answers.nouns(served[0])[0] == answers.nouns(local[0])[0]
