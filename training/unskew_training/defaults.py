@@ -5,4 +5,4 @@ LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 CAPTIONER = "HuggingFaceTB/SmolVLM-256M-Instruct"
 MAX_SCENES = 1000
 # In radians. docs/speed.md has what it costs and saves.
-FAST_MARGIN = 0.04
+FAST_MARGIN = 0.05
