@@ -52,18 +52,21 @@ def _context() -> "Context":
 class _GatedService(bentoml.Service[Any]):  # type: ignore[misc]
     def to_asgi(self, is_main: bool = True) -> Any:
         """Mount the routes, and put the gate outside BentoML's own middleware."""
+        from bentoml._internal.server.http.traffic import TimeoutMiddleware
+
         from unskew_service.api.assembly import build_api, served_paths
         from unskew_service.gate import Gate
 
         api = build_api(_context())
         self.mount_asgi_app(api)
-        return Gate(super().to_asgi(is_main), served_paths(api), settings.api_key, settings.queue_depth)
+        app = super().to_asgi(is_main)
+        # It never cancels its timers, so each request would hold 5 kB until its time ran out. The gate has its own.
+        app.user_middleware = [each for each in app.user_middleware if each.cls is not TimeoutMiddleware]
+        return Gate(app, served_paths(api), settings.api_key, settings.queue_depth)
 
 
 _config: dict[str, Any] = {
     "workers": settings.workers,
-    # The gate refuses overload. This only ends a request that is stuck, and allows for 1,000 new labels on a CPU.
-    "traffic": {"timeout": 600},
     # BentoML's access log fails on a content type that is not UTF-8.
     "logging": {"access": {"request_content_type": False, "response_content_type": False}},
 }

@@ -67,7 +67,10 @@ class Gate:
         body.check_size(int(headers.get("content-length", 0)))
         try:
             with self._queue.one() if runs_model else nullcontext():
-                await self._app(scope, body.receive, send)
+                async with asyncio.timeout(limits.REQUEST_SECONDS):
+                    await self._app(scope, body.receive, send)
+        except TimeoutError:
+            raise HTTPException(504, f"there was no answer within {limits.REQUEST_SECONDS} s; try again") from None
         finally:
             self._memory.give_back(body.size)
 

@@ -17,6 +17,8 @@ MAX_EMBEDDING_INPUTS = 256
 # Far past what any encoder reads. It only spares the tokenizer.
 MAX_SENTENCE_LENGTH = 5000
 SILENCE_SECONDS = 30
+# This only ends a request that is stuck, and allows for 1,000 new labels on a CPU.
+REQUEST_SECONDS = 600
 
 
 class Allowance:

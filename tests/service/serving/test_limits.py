@@ -1,6 +1,7 @@
 import asyncio
 from contextlib import contextmanager
 
+import pytest
 from PIL import Image
 from starlette.requests import Request
 
@@ -72,8 +73,9 @@ def test_large_bodies_share_a_bounded_memory(server):
     server.wait_for(lambda: server.client.post("/v1/classify", content=bytes(60 * MIB)).status_code == 400)
 
 
-def test_a_caller_who_stalls_is_timed_out(monkeypatch):
-    monkeypatch.setattr(limits, "SILENCE_SECONDS", 0.01)
+@pytest.mark.parametrize(("limit", "status"), [("SILENCE_SECONDS", 408), ("REQUEST_SECONDS", 504)])
+def test_a_request_that_stalls_is_timed_out(monkeypatch, limit, status):
+    monkeypatch.setattr(limits, limit, 0.01)
     sent = []
 
     async def read(scope, receive, send):
@@ -84,7 +86,17 @@ def test_a_caller_who_stalls_is_timed_out(monkeypatch):
 
     scope = {"type": "http", "method": "POST", "path": "/", "headers": []}
     asyncio.run(Gate(read, {"/"}, None, 1)(scope, lambda: asyncio.sleep(60), note))
-    assert sent[0]["status"] == 408
+    assert sent[0]["status"] == status
+
+
+def test_a_finished_request_holds_no_memory(server):
+    def bytes_after(requests):
+        for _ in range(requests):
+            refusal(server.client.post("/v1/classify", content=b"no image"), 400)
+        return sum(worker.memory_info().rss for worker in server.workers())
+
+    warm = bytes_after(200)
+    assert bytes_after(1500) - warm < 3 * MIB
 
 
 def test_callers_text_adds_no_metric_series(server):
