@@ -117,7 +117,8 @@ def explain(bundle: Path, image: Path, out: Path, target: str | None, plain: boo
         pixels, picture = predictor.preprocessing.load(image), decode(image, OVERLAY_SIDE)
     except ImageError as error:
         raise ImageError(f"{image}: {error}") from error
-    explanation = Explainer(predictor).explain(pixels, head, target)
+    explainer = Explainer(predictor)
+    explanation = explainer.explain(pixels, head, target and explainer.class_id(target))
     box = predictor.preprocessing.box(picture.size)
     with staged(out) as draft:
         overlay(picture, box, explanation.heatmap).save(draft)

@@ -44,14 +44,12 @@ class Explainer:
         return label
 
     def explain(self, pixels: Array, head: Head, target: str | None = None, *, wide: bool = False) -> Explanation:
-        """Map the margin of `target`, by default `head`'s own answer, over its strongest rival."""
+        """Map the margin of `target`, one of `head`'s labels and by default its answer, over its strongest rival."""
         predictor = self._predictor
         embeddings, logits, features = predictor.image_encoder.run(
             [pixels], ["embedding", "logits", "features"], wide=wide
         )
         label = target or head.answers(embeddings)[0]
-        if label not in head.labels:
-            label = self.class_id(label)
         direction = head.margin_gradient(embeddings[0], head.labels.index(label))
         activations, gradients = self._session.run(None, {"features": features, "direction": direction[None]})
         return Explanation(predictor.answers(embeddings, logits)[0], label, weigh(activations[0], gradients[0]))
