@@ -1,7 +1,6 @@
 import csv
 import os
 import re
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import pytest
 from PIL import ImageDraw
 
+from benchmarks.rig import free_port
 from tests import tiny
 from tests.chat import chat_server, scripted
 
@@ -43,9 +43,7 @@ def write_photos(folder, count, seed):
 def test_every_command_of_the_walkthrough_runs(tmp_path):
     write_photos(tmp_path / "photos/fit", 20, seed=0)
     write_photos(tmp_path / "photos/test", 5, seed=100)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    commands = "".join(re.findall(r"```sh\n(.*?)```", WALK.read_text(), re.DOTALL)).replace("3000", str(port))
+    commands = "".join(re.findall(r"```sh\n(.*?)```", WALK.read_text(), re.DOTALL)).replace("3000", str(free_port()))
     with chat_server(scripted) as (url, _):
         environment = os.environ | {
             "LLM": url,

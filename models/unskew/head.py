@@ -79,6 +79,7 @@ class Head:
         if self.normalise:
             length = np.linalg.norm(embedding if matrix is None else np.vecdot(matrix, embedding))
             gradient = (gradient - projected * (projected @ gradient)) / length
+        # Not `@`, for the reason that `dots` gives.
         return (gradient if matrix is None else np.einsum("i,ij", gradient, matrix)).astype(np.float32)
 
     def clearance(self, embedding: Array) -> float:

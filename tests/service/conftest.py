@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -14,6 +13,8 @@ import httpx
 import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+
+from benchmarks.rig import free_port
 
 PATIENCE = 180
 
@@ -60,13 +61,11 @@ def launch(tmp_path_factory):
     @contextmanager
     def run(*command, env=None, cwd=None, wait=True):
         folder = tmp_path_factory.mktemp("server")
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
         environment = {
             **os.environ,
             "BENTOML_HOME": str(folder / "bentoml"),
             "UNSKEW_HOST": "127.0.0.1",
-            "UNSKEW_PORT": str(port),
+            "UNSKEW_PORT": str(free_port()),
             "UNSKEW_STORE": f"sqlite:///{folder}/log.db",
             **{name: str(value) for name, value in (env or {}).items()},
         }
