@@ -19,6 +19,7 @@ python:
   # pyproject.toml's dependencies with the [serve] and [postgres] extras. A test keeps the two lists the same.
   packages:
     - "alembic>=1.14"
+    - "annotated-types>=0.7"
     - "bentoml>=1.4.40,<1.5"
     - "braceexpand>=0.1.7"
     - "charset-normalizer>=3.4"

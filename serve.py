@@ -7,7 +7,7 @@ import bentoml
 
 sys.path[:0] = [str(Path(__file__).parent / root) for root in ("models", "service")]
 
-from unskew_service.app import BuildArguments, Unskew  # noqa: E402
+from unskew_service.bento.app import BuildArguments, Unskew  # noqa: E402
 
 # The two runtimes overwrite each other, so the image gets just one of those that bentofile.yaml names.
 _runtime = "gpu_runtime" if bentoml.use_arguments(BuildArguments).gpus else "cpu_runtime"

@@ -9,7 +9,7 @@ import click
 from tabulate import tabulate
 
 from benchmarks.command import unskew
-from unskew.options import PATH
+from unskew.cli.options import PATH
 
 METHODS = ("b2t", "domino", "facts")
 THRESHOLDS = (0.3, 0.5, 0.7, 0.9)

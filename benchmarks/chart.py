@@ -7,7 +7,7 @@ import click
 import matplotlib.pyplot as plt
 
 from benchmarks.command import unskew
-from unskew.options import PATH
+from unskew.cli.options import PATH
 
 BARS = (("plain zero-shot", "#a9b0b8", -0.2), ("unskew, no images used", "#1b6ca8", 0.2))
 

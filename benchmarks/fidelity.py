@@ -11,14 +11,15 @@ import numpy as np
 from tabulate import tabulate
 
 from benchmarks.command import unskew
-from unskew.arrays import unit
 from unskew.bundle import Bundle
-from unskew.datasets import load_dataset
-from unskew.embedding import embed_files
-from unskew.evaluation import percent, with_interval
-from unskew.options import PATH
+from unskew.cli.options import PATH
+from unskew.data.datasets import load_dataset
+from unskew.evaluation.metrics import percent
+from unskew.evaluation.report import with_interval
+from unskew.evaluation.samples import embed_sample
 from unskew.predictor import Predictor
-from unskew.sampling import embed_sample
+from unskew.runtime.embedding import Embedder
+from unskew.support.arrays import unit
 
 MODES = {"fp32": ["--precision=fp32"], "int8": ["--precision=int8"], "fast": ["--precision=int8", "--fast"]}
 
@@ -33,12 +34,12 @@ def main(task, data):
             unskew("fit", task, "--out", Path(folder, mode), *flags)
             predictor = Predictor(Bundle.open(Path(folder, mode)), "cpu")
             head, dataset = predictor.bundle.head("main"), load_dataset(data, predictor.bundle.task)
-            sample = embed_sample(predictor, dataset)
+            sample = embed_sample(predictor, dataset)[1].as_served()
             reference = reference or sample
             cosines = (unit(sample.embeddings) * unit(reference.embeddings)).sum(axis=1)
             same = np.mean(head.predict(sample.embeddings) == head.predict(reference.embeddings))
             preview = predictor.preview
-            redone = preview and len(predictor.doubtful(embed_files(preview, dataset.paths))) / len(cosines)
+            redone = preview and len(predictor.doubtful(Embedder.around(preview).dataset(dataset)[1])) / len(cosines)
             worst = with_interval(sample.report(head).worst_group)
             rows.append([mode, f"{cosines.mean():.4f} / {cosines.min():.3f}", percent(same), worst, percent(redone)])
     header = ["", "cosine, mean / least", "answers unchanged", "worst group", "redone"]

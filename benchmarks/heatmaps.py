@@ -15,15 +15,15 @@ import numpy as np
 from PIL import Image
 from scipy import stats
 
-from unskew.arrays import Array
 from unskew.bundle import Bundle
-from unskew.console import progress
-from unskew.datasets import load_dataset
-from unskew.examples import Example
-from unskew.heatmaps import Explainer, Explanation, enlarge
-from unskew.metrics import wilson
-from unskew.options import PATH
+from unskew.cli.options import PATH
+from unskew.data.datasets import load_dataset
+from unskew.data.examples import Example
+from unskew.evaluation.metrics import wilson
+from unskew.heatmaps import Attribution, Explainer, enlarge
 from unskew.predictor import Predictor
+from unskew.support.arrays import Array
+from unskew.support.notices import progress
 
 HIDDEN_SHARE = 0.1
 TIMED_IMAGES = 20
@@ -38,7 +38,7 @@ class Bench:
         self.random = np.random.default_rng(0)
         self._explainer = Explainer(self.predictor)
 
-    def explain(self, pixels: Array, target: str | None = None) -> Explanation:
+    def explain(self, pixels: Array, target: str | None = None) -> Attribution:
         return self._explainer.explain(pixels, self.head, target)
 
     def mask(self, example: Example) -> Array:
@@ -50,7 +50,7 @@ class Bench:
         logits, index = self.head.logits(embedding[None])[0], self.head.labels.index(label)
         return float(logits[index] - np.delete(logits, index).max())
 
-    def drop_on_hiding(self, pixels: Array, explanation: Explanation, heat: Array) -> float:
+    def drop_on_hiding(self, pixels: Array, explanation: Attribution, heat: Array) -> float:
         """How far the explained margin falls when the hottest cells of `heat` take the mean colour."""
         cells = np.zeros(heat.size, np.uint8)
         cells[np.argsort(-heat.ravel())[: round(HIDDEN_SHARE * heat.size)]] = 1
@@ -76,7 +76,7 @@ def mean(values: Array) -> str:
     return f"{values.mean():.2f} ({low:.2f} to {high:.2f}, n={len(values)})"
 
 
-def report_peaks(masks: list[Array], explanations: list[Explanation]) -> None:
+def report_peaks(masks: list[Array], explanations: list[Attribution]) -> None:
     hits = [mask[peak(each.heatmap, mask.shape)] for mask, each in zip(masks, explanations, strict=True)]
     print("peak on the object, all rows:", share(hits))
     print("  rows used to choose:", share(hits[::2]))
@@ -85,7 +85,7 @@ def report_peaks(masks: list[Array], explanations: list[Explanation]) -> None:
     print(f"  a random pixel: {np.mean(masks):.1%}")
 
 
-def report_hiding(bench: Bench, images: list[Array], explanations: list[Explanation]) -> None:
+def report_hiding(bench: Bench, images: list[Array], explanations: list[Attribution]) -> None:
     drops = [
         [bench.drop_on_hiding(pixels, each, heat) for heat in (each.heatmap, bench.random.random(each.heatmap.shape))]
         for pixels, each in progress(zip(images, explanations, strict=True), "Hiding", len(images))
@@ -126,12 +126,12 @@ def report_cost(bench: Bench, files: list[bytes]) -> None:
 def main(bundle: Path, table: Path) -> None:
     bench = Bench(Bundle.open(bundle))
     dataset = load_dataset(table, bench.predictor.bundle.task)
-    images = [bench.preprocessing.load(path) for path in dataset.paths]
+    images = [bench.preprocessing.load(path) for path in dataset.images]
     explanations = [bench.explain(pixels) for pixels in progress(images, "Explaining")]
     report_peaks([bench.mask(example) for example in dataset.examples], explanations)
     report_hiding(bench, images[1::2], explanations[1::2])
     report_pairs(bench, images[1::2], dataset.labels[1::2])
-    report_cost(bench, [path.read_bytes() for path in dataset.paths[:TIMED_IMAGES]])
+    report_cost(bench, [path.read_bytes() for path in dataset.images[:TIMED_IMAGES]])
 
 
 if __name__ == "__main__":

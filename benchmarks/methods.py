@@ -12,24 +12,27 @@ import click
 import numpy as np
 from tabulate import tabulate
 
-from unskew import options
-from unskew.arrays import unit
-from unskew.datasets import load_dataset
-from unskew.embedding import SentenceEmbedder, embed_files
-from unskew.encoders import ImageEncoder
-from unskew.evaluation import evaluate_heads, grouped, percent, with_interval
-from unskew.options import PATH
-from unskew.task import load_task
+from unskew.cli import options
+from unskew.cli.options import PATH
+from unskew.data.datasets import load_dataset
+from unskew.evaluation.metrics import percent
+from unskew.evaluation.report import evaluate_heads, with_interval
+from unskew.evaluation.samples import grouped
+from unskew.runtime.embedding import Embedder
+from unskew.support.arrays import unit
+from unskew.task_sources import load_task
 from unskew_training.defaults import ENCODER
 from unskew_training.export.library import exported_encoder
-from unskew_training.fitting import fit_main, side_heads
+from unskew_training.fit.heads import fit_main, side_heads
 from unskew_training.methods import prompts
 from unskew_training.methods.catalogue import fitting_methods
-from unskew_training.methods.prism import MARGIN, prism
+from unskew_training.methods.prism import prism
 from unskew_training.methods.scenes import TaskText
 
 SEEDS = range(5)
 LABELS_A_GROUP = 25
+# The authors' code has this, where their paper has 0.6.
+AUTHORS_MARGIN = 0.5
 
 
 def authors_prism(text, samples, rate):
@@ -51,10 +54,12 @@ def authors_prism(text, samples, rate):
         moved = torch.nn.functional.normalize(torch.tensor(np.array([sample() for _ in range(3)])) @ matrix.T, dim=-1)
         pulled, pushed = (moved[:, ::2] * moved[:, 1::2]).sum(dim=-1).T
         optimizer.zero_grad()
-        (1 - pulled + (pushed - MARGIN).relu()).mean().backward()
+        (1 - pulled + (pushed - AUTHORS_MARGIN).relu()).mean().backward()
         optimizer.step()
     projection = unit(matrix.detach().numpy().ravel()).reshape(width, width)
-    return prompts.plain(text).projected(projection, projection)
+    # Their code does not renormalise the projected prompts.
+    plain = prompts.plain(text)
+    return replace(plain, bank=plain.bank @ projection.T, image_matrix=projection)
 
 
 def few_of_each_group(sample, seed):
@@ -83,13 +88,12 @@ def row(name, heads, sample, weights):
 @options.device
 def main(task_file, data, train, encoder, precision, authors, split, device):
     task, exported = load_task(task_file), exported_encoder(encoder, precision)
-    images, embed = ImageEncoder(exported, device), SentenceEmbedder(exported)
-    texts = [TaskText(task, embed, embed.scale, seed) for seed in SEEDS]
+    embedder = Embedder(exported, device)
+    texts = [TaskText(task, embedder.sentences, embedder.scale, seed) for seed in SEEDS]
     text, attribute = texts[0], side_heads(texts[0]).get("attribute")
 
     def embedded(source, **which):
-        dataset = load_dataset(source, task, **which)
-        return grouped(dataset, embed_files(images, dataset.paths), attribute)
+        return grouped(*embedder.dataset(load_dataset(source, task, **which)), attribute)
 
     sample = embedded(data, split=split, usual_split="test")
     heads = {name: [head] for name, head in fitting_methods(text).items()}
@@ -110,7 +114,7 @@ def main(task_file, data, train, encoder, precision, authors, split, device):
     rows = [row(name, each, sample, training and training.groups) for name, each in heads.items()]
     header = ["method", "worst group", "average", "weighted average", "calibration error"]
     print(tabulate(rows, header, "github", disable_numparse=True))
-    print(images.describe(), "(95% interval), [range over seeds]. Groups:")
+    print(embedder.image_encoder.describe(), "(95% interval), [range over seeds]. Groups:")
     print(", ".join(f"{group.name} {group.count}" for group in sample.report(heads["plain"][0]).groups))
 
 

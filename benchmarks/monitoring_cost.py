@@ -18,9 +18,9 @@ import click
 
 from benchmarks.rig import Postgres, service
 from unskew.bundle import Bundle
-from unskew.datasets import load_dataset
-from unskew.parallel import chunks
+from unskew.data.datasets import load_dataset
 from unskew.predictor import Prediction, Predictor
+from unskew.support.parallel import chunks
 from unskew_service.monitoring.entries import Entry, Feedback, ModelInfo
 from unskew_service.monitoring.monitor import Monitor
 from unskew_service.monitoring.settings import MonitorSettings
@@ -50,7 +50,7 @@ def logging(bundle, data, rounds):
     """Decode, classify and log on every core, as a worker does, in short turns with and without each store."""
     predictor = Predictor(Bundle.open(bundle))
     cores = predictor.image_encoder.cores
-    images = [path.read_bytes() for path in load_dataset(data, None, labelled=False).paths[: 6 * cores]]
+    images = [path.read_bytes() for path in load_dataset(data, None, labelled=False).images[: 6 * cores]]
     turns, records = defaultdict(list), defaultdict(list)
     with stores() as urls, ThreadPoolExecutor(cores) as pool:
         monitors = {"no log": None} | {name: Monitor(predictor, MonitorSettings(store=urls[name])) for name in urls}

@@ -22,7 +22,7 @@ from sklearn.metrics import accuracy_score
 from benchmarks.command import unskew
 from benchmarks.rig import Prometheus, free_port, service, wait_for
 from unskew.bundle import Bundle
-from unskew.datasets import load_dataset
+from unskew.data.datasets import load_dataset
 
 CLIENTS = 4
 
@@ -45,7 +45,7 @@ def replay(bundle, examples, folder):
     def classify(client, row):
         # Half of the attributes come with the image, and the rest with the label.
         fields = {"id": row} | ({"attribute": examples[row].attribute} if row % 2 else {})
-        reply = client.post("/v1/classify", params=fields, content=examples[row].path.read_bytes())
+        reply = client.post("/v1/classify", params=fields, content=examples[row].image.read_bytes())
         label = reply.raise_for_status().json()["label"]
         assert answers.setdefault(row, label) == label
 
@@ -122,7 +122,7 @@ def main(bundle, data, per_group):
     examples = list(first_of_each_group(load_dataset(data, Bundle.open(bundle).task).examples, per_group))
     with tempfile.TemporaryDirectory() as name:
         table = Path(name, "data.csv")
-        lines = [f'"{each.path.resolve()}",{each.label},{each.attribute}' for each in examples]
+        lines = [f'"{each.image.resolve()}",{each.label},{each.attribute}' for each in examples]
         table.write_text("\n".join(["path,label,attribute", *lines]))
         evaluation = unskew("evaluate", bundle, table)
         result = replay(bundle, examples, Path(name))

@@ -14,10 +14,10 @@ import torch
 from PIL import Image
 from transformers import AutoImageProcessor, AutoModel
 
-from unskew.arrays import unit
-from unskew.datasets import load_dataset
-from unskew.encoders import ImageEncoder
-from unskew.options import PATH
+from unskew.cli.options import PATH
+from unskew.data.datasets import load_dataset
+from unskew.runtime.encoders import ImageEncoder
+from unskew.support.arrays import unit
 from unskew_training.export.library import exported_encoder
 
 
@@ -37,7 +37,7 @@ def as_camera_photo(content: bytes) -> bytes:
 @torch.no_grad()
 def main(data: Path, model: str, count: int) -> None:
     encoder, network = ImageEncoder(exported_encoder(f"hf:{model}", "fp32"), "cpu"), AutoModel.from_pretrained(model)
-    paths = load_dataset(data, None).paths
+    paths = load_dataset(data, None).images
     originals = [path.read_bytes() for path in paths[:: len(paths) // count][:count]]
     for name, files in {"originals": originals, "12 megapixels": list(map(as_camera_photo, originals[::4]))}.items():
         ours = encoder.embed([encoder.preprocessing.load(file) for file in files])

@@ -44,12 +44,12 @@ def main() -> None:
 def rate(bundle: Path, table: Path, rounds: int) -> None:
     """The local engine against the bare encoder, which gets the same images already decoded, on the same cores."""
     from unskew.bundle import Bundle
-    from unskew.datasets import load_dataset
-    from unskew.encoders import ImageEncoder
-    from unskew.parallel import chunks, ordered_map
+    from unskew.data.datasets import load_dataset
+    from unskew.runtime.encoders import ImageEncoder
+    from unskew.support.parallel import chunks, ordered_map
 
     encoder = ImageEncoder(Bundle.open(bundle).encoder)
-    pixels = [encoder.preprocessing.load(path) for path in load_dataset(table, None, labelled=False).paths]
+    pixels = [encoder.preprocessing.load(path) for path in load_dataset(table, None, labelled=False).images]
     encoder.embed(pixels[:1])
     rows = []
     for _ in range(rounds):

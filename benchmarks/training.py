@@ -16,17 +16,17 @@ from tabulate import tabulate
 
 from benchmarks.command import unskew
 from unskew.bundle import Bundle
-from unskew.datasets import load_dataset
-from unskew.evaluation import percent, with_interval
-from unskew.metrics import report_counts
-from unskew.options import PATH
+from unskew.cli.options import PATH
+from unskew.data.datasets import load_dataset
+from unskew.evaluation.metrics import percent, report_counts
+from unskew.evaluation.report import with_interval
 
 
 def write_halves(examples, folder):
     ordered = sorted(examples, key=lambda example: (example.label, example.attribute))
     for half in (0, 1):
         with (folder / f"{half}.csv").open("w", newline="") as file:
-            rows = [(each.path.resolve(), each.label, each.attribute) for each in ordered[half::2]]
+            rows = [(each.image.resolve(), each.label, each.attribute) for each in ordered[half::2]]
             csv.writer(file).writerows([("path", "label", "attribute"), *rows])
     return folder / "0.csv", folder / "1.csv"
 

@@ -7,6 +7,8 @@ from hypothesis import settings
 
 from tests import tiny
 from unskew.cli import main
+from unskew.support.cache import cache_folder
+from unskew.support.files import staged
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -42,8 +44,13 @@ def data():
 
 
 @pytest.fixture(scope="session")
-def tiny_encoder(tmp_path_factory):
-    return tiny.save_clip(tmp_path_factory.mktemp("encoder") / "tiny-clip")
+def tiny_encoder(_private_cache):
+    """Kept in the cache, so that a run with UNSKEW_TEST_CACHE need not import torch."""
+    folder = cache_folder() / "tiny-clip"
+    if not folder.exists():
+        with staged(folder) as draft:
+            tiny.save_clip(draft)
+    return f"hf:{folder}"
 
 
 @pytest.fixture(scope="session")

@@ -20,13 +20,13 @@ from tabulate import tabulate
 from benchmarks.rig import Program, free_port, service
 from benchmarks.speed import contenders, machine
 from benchmarks.speed.runners import in_process, new_process, over_http
-from unskew.arrays import unit
 from unskew.bundle import Bundle
-from unskew.console import progress
-from unskew.datasets import load_dataset
+from unskew.cli.options import PATH
+from unskew.data.datasets import load_dataset
 from unskew.manifest import Provenance
-from unskew.options import PATH
 from unskew.predictor import Predictor
+from unskew.support.arrays import unit
+from unskew.support.notices import progress
 
 CLIENTS = (1, 8, 32)
 PIPELINE, TORCH, OPENVINO = "transformers pipeline", "torch loop", "OpenVINO int8"
@@ -145,7 +145,7 @@ def report(results, paired, operations):
 @click.option("--images", default=64)
 @click.option("--rounds", default=3)
 def main(bundle, data, images, rounds):
-    paths = load_dataset(data, None, labelled=False).paths
+    paths = load_dataset(data, None, labelled=False).images
     files = [paths[index] for index in np.random.default_rng(0).permutation(len(paths))[:images]]
     with tempfile.TemporaryDirectory() as name:
         write_variants(bundle, Path(name))

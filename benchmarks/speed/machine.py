@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 from onnx import helper, numpy_helper
 
-from unskew import sessions
+from unskew.runtime.onnx_runtime import cpu_graph
+from unskew.support.parallel import cpu_count
 
 _FEATURES = ("avx2", "avx512f", "avx512_vnni", "avx_vnni", "avx512_bf16", "amx_int8", "asimddp", "i8mm")
 _SIDE = 2048
@@ -17,7 +18,7 @@ def describe():
     info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     name = re.search(r"model name\s*: (.*)", info)
     features = [feature for feature in _FEATURES if feature in info.split()]
-    return f"{sessions.cpu_count()} cores of {name[1] if name else 'an unknown CPU'}; {', '.join(features)}"
+    return f"{cpu_count()} cores of {name[1] if name else 'an unknown CPU'}; {', '.join(features)}"
 
 
 def peak(precision):
@@ -32,5 +33,5 @@ def peak(precision):
         [numpy_helper.from_array(np.ones((_SIDE, _SIDE), right), "w")],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
-    session = sessions.cpu_session(model.SerializeToString(), sessions.cpu_count())
-    return 2 * _SIDE**3 / min(timeit.repeat(lambda: session.run(None, {"x": inputs}), number=1, repeat=20))
+    session = cpu_graph(model.SerializeToString(), cpu_count())
+    return 2 * _SIDE**3 / min(timeit.repeat(lambda: session.run(["y"], {"x": inputs}), number=1, repeat=20))

@@ -1,20 +1,67 @@
 """Debiased zero-shot image classification. The names in `__all__` are the public API; submodules are internal."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from unskew.errors import ImageError, UnskewError
+from unskew.errors import ImageError, MissingExtraError, UnskewError
 
 if TYPE_CHECKING:
-    from unskew.classifier import Classifier, Prediction
+    from unskew_service.scoring.api import score
+    from unskew_training.audit.api import audit
+    from unskew_training.robust.api import train
 
-__version__ = "0.1.0"
-__all__ = ["Classifier", "ImageError", "Prediction", "UnskewError"]
+    from unskew.api import compare, evaluate, explain
+    from unskew.classifier import Classifier
+    from unskew.evaluation.comparison import Comparison
+    from unskew.evaluation.report import Evaluation
+    from unskew.explanation import Explanation
+    from unskew.predictor import Prediction
+    from unskew_training.drafting.api import draft
+    from unskew_training.fit.api import fit
+
+__version__ = "0.2.0"
+__all__ = [
+    "Classifier",
+    "Comparison",
+    "Evaluation",
+    "Explanation",
+    "ImageError",
+    "MissingExtraError",
+    "Prediction",
+    "UnskewError",
+    "audit",
+    "compare",
+    "draft",
+    "evaluate",
+    "explain",
+    "fit",
+    "score",
+    "train",
+]
+
+# Found on first use, so that importing unskew loads neither NumPy nor the packages of any extra.
+_HOMES = {
+    "Classifier": "unskew.classifier",
+    "Comparison": "unskew.evaluation.comparison",
+    "Evaluation": "unskew.evaluation.report",
+    "Explanation": "unskew.explanation",
+    "Prediction": "unskew.predictor",
+    "audit": "unskew_training.audit.api",
+    "compare": "unskew.api",
+    "draft": "unskew_training.drafting.api",
+    "evaluate": "unskew.api",
+    "explain": "unskew.api",
+    "fit": "unskew_training.fit.api",
+    "score": "unskew_service.scoring.api",
+    "train": "unskew_training.robust.api",
+}
 
 
 def __getattr__(name: str) -> Any:
-    # Deferred, so that `unskew --help` loads neither NumPy nor ONNX Runtime.
-    if name in __all__:
-        from unskew import classifier
+    if name not in _HOMES:
+        raise AttributeError(f"module 'unskew' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
 
-        return getattr(classifier, name)
-    raise AttributeError(f"module 'unskew' has no attribute {name!r}")
+
+def __dir__() -> list[str]:
+    return __all__

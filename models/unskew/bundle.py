@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +12,13 @@ import numpy as np
 from pydantic import ValidationError
 from safetensors.numpy import load_file, save_file
 
-from unskew.arrays import Array
-from unskew.encoders import Encoder
 from unskew.errors import MissingPartError, UnskewError, describe_invalid
-from unskew.files import sha256_of
 from unskew.head import Head
 from unskew.manifest import FORMAT_VERSION, HeadInfo, Manifest, content_id
-from unskew.parallel import ordered_map
-from unskew.sessions import cpu_count
+from unskew.runtime.encoders import Encoder
+from unskew.support.arrays import Array
+from unskew.support.files import sha256_of, staged
+from unskew.support.parallel import cpu_count, ordered_map
 from unskew.task import Task
 
 MANIFEST_FILE = "manifest.json"
@@ -70,9 +70,27 @@ class Bundle:
             return self.heads.get("attribute")
         return self.head(f"attribute.{self.task.kind(kind)}")
 
+    def copy_to(self, out: Path, *, force: bool = False) -> None:
+        """By the manifest, so that nothing else that lies in the folder goes along."""
+        check_destination(out, force)
+        with staged(out) as folder:
+            for name in (MANIFEST_FILE, *self.manifest.hashes):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(self.folder / name, folder / name)
+
     def probe(self) -> dict[str, Array]:
         """`pixels` of one image, and under each image graph's name the embedding that it gave for them."""
         return load_file(self.folder / PROBE_FILE)
+
+
+def check_destination(out: Path, force: bool) -> None:
+    """Call before any slow work. Even `force` replaces nothing but a bundle."""
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+        return
+    if not ((out / MANIFEST_FILE).is_file() and (out / "graphs").is_dir()):
+        raise UnskewError(f"{out}: it exists and is not a bundle; choose another --out")
+    if not force:
+        raise UnskewError(f"{out}: a bundle is there already; choose another --out, or replace it with --force")
 
 
 def save_heads(folder: Path, heads: Mapping[str, Head]) -> dict[str, HeadInfo]:

@@ -1,62 +1,120 @@
-"""The Python API."""
+"""The classifier that Python programs hold."""
 
-import os
+import html
 from collections.abc import Iterable
-from typing import Self
-
-from PIL import Image
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal, Self, TypeAlias, overload
 
 from unskew.bundle import Bundle
-from unskew.errors import ImageError
-from unskew.images import ImageSource
+from unskew.data.datasets import Data, images_in
+from unskew.data.sources import ImageSource, image_name
+from unskew.errors import ArgumentError, ImageError
+from unskew.explanation import Explanation, explain_image
 from unskew.predictor import Prediction, Predictor
+from unskew.results import Result
+from unskew.support.notices import notice
+from unskew.support.public import StrPath, naming_extras
 
-__all__ = ["Classifier", "Prediction"]
-
-_SOURCES = (str, os.PathLike, bytes, Image.Image)
+Images: TypeAlias = ImageSource | Iterable[ImageSource] | Data
 
 
 class Classifier:
-    """Classifies images with a bundle. Make one with `Classifier.load`; threads may share it."""
+    """Classifies images with a bundle. `unskew.fit` and `Classifier.load` make one; threads may share it.
 
-    def __init__(self, predictor: Predictor) -> None:
-        self._predictor = predictor
+    `report` is what `fit` or `train` found on the way, and None for a classifier that was loaded.
+    """
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        device: str = "auto",
+        report: Result | None = None,
+        scratch: TemporaryDirectory[str] | None = None,
+    ) -> None:
+        self._bundle, self._device, self.report = bundle, device, report
+        # Where a bundle that was not saved lies, for as long as this object lives.
+        self._scratch = scratch
 
     @classmethod
-    def load(cls, bundle: str | os.PathLike[str], *, device: str = "auto") -> Self:
+    def load(cls, bundle: StrPath, *, device: str = "auto") -> Self:
         """Check and load a bundle. `device` is `auto`, `cpu` or `cuda`. Raises `UnskewError` if it cannot."""
-        return cls(Predictor(Bundle.open(bundle), device))
+        classifier = cls(Bundle.open(bundle), device)
+        predictor_of(classifier)
+        return classifier
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self._predictor.labels
+        return self._bundle.head("main").labels
 
     @property
     def model(self) -> str:
         """The bundle's id."""
-        return self._predictor.bundle.id
+        return self._bundle.id
 
     @property
     def device(self) -> str:
         return self._predictor.image_encoder.device
 
-    def classify(self, images: ImageSource | Iterable[ImageSource]) -> list[Prediction]:
-        """Return a prediction for each path, file content or PIL image, in order. One image gives a list of one.
+    def save(self, bundle: StrPath, *, force: bool = False) -> None:
+        """Write the bundle, for `unskew serve` and `Classifier.load`. `force` replaces a bundle that is there."""
+        self._bundle.copy_to(Path(bundle), force=force)
 
-        Raises `ImageError`, naming the image, at the first that cannot be read.
+    @overload
+    def classify(self, images: Images, *, on_error: Literal["raise"] = ...) -> list[Prediction]: ...
+
+    @overload
+    def classify(self, images: Images, *, on_error: Literal["return"]) -> list[Prediction | ImageError]: ...
+
+    def classify(self, images: Images, *, on_error: str = "raise") -> list[Prediction] | list[Prediction | ImageError]:
+        """Return a prediction for each path, file content, PIL image, array or row of a table, in order.
+
+        One image gives a list of one. An image that cannot be read raises an `ImageError` that names it. With
+        `on_error="return"` it fails alone, and the error takes its place in the list.
         """
-        sources = [images] if isinstance(images, _SOURCES) else list(images)
-        predictions = []
-        for index, answer in enumerate(self._predictor.predict_each(sources, _checked)):
+        if on_error not in ("raise", "return"):
+            raise ArgumentError("on_error", f"should be 'raise' or 'return', not {on_error!r}")
+        sources = images_in(images)
+        results: list[Prediction | ImageError] = []
+        for index, answer in enumerate(self._predictor.predict_each(sources, lambda source: source)):
             if isinstance(answer, ImageError):
-                source = sources[index]
-                name = source if isinstance(source, str | os.PathLike) else f"image {index}"
-                raise ImageError(f"{name}: {answer}") from answer
-            predictions.append(answer.prediction)
-        return predictions
+                results.append(error := ImageError(f"{image_name(sources[index], f'image {index}')}: {answer}"))
+                if on_error == "raise":
+                    raise error from answer
+            else:
+                results.append(answer.prediction)
+        return results
+
+    def explain(self, image: ImageSource, *, target: str | None = None, plain: bool = False) -> Explanation:
+        """Show where in an image the model finds `target`, which is by default its own answer."""
+        return explain_image(self._predictor, image, target, plain=plain)
+
+    def __repr__(self) -> str:
+        bundle = self._bundle
+        return f"<Classifier {bundle.task.name!r}: {len(self.classes)} classes, {bundle.manifest.method}, {bundle.id}>"
+
+    def _repr_html_(self) -> str:
+        return self.report._repr_html_() if self.report else f"<pre>{html.escape(repr(self))}</pre>"
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        with naming_extras("Running a bundle"):
+            predictor = Predictor(self._bundle, self._device)
+        notice(predictor.describe())
+        return predictor
 
 
-def _checked(source: object) -> ImageSource:
-    if not isinstance(source, _SOURCES):
-        raise ImageError(f"expected a path, bytes or a PIL image, not {type(source).__name__}")
-    return source
+# What the public functions take wherever the commands take a bundle.
+Model: TypeAlias = Classifier | StrPath
+
+
+def bundle_of(model: Model) -> Bundle:
+    return model._bundle if isinstance(model, Classifier) else Bundle.open(model)
+
+
+def predictor_of(model: Model, device: str = "auto") -> Predictor:
+    """A classifier runs where it is loaded, unless another device is asked for."""
+    if isinstance(model, Classifier) and device in ("auto", model._device):
+        return model._predictor
+    return Classifier(bundle_of(model), device)._predictor

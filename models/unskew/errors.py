@@ -11,6 +11,25 @@ class UnskewError(Exception):
     """Bad input or a bad environment, as opposed to a bug."""
 
 
+class ArgumentError(UnskewError, ValueError):
+    """An argument cannot be used. A command reports it as wrong usage of the flag with that name."""
+
+    def __init__(self, argument: str, cause: str) -> None:
+        super().__init__(argument, cause)
+        self.argument, self.cause = argument, cause
+
+    def __str__(self) -> str:
+        return f"{self.argument}: {self.cause}"
+
+
+class MissingExtraError(UnskewError, ModuleNotFoundError):
+    """A package that comes with one of the extras is not installed."""
+
+
+class NoCudaError(UnskewError):
+    """CUDA was asked for and the graph did not get it."""
+
+
 class ImageError(UnskewError):
     """An image cannot be read."""
 

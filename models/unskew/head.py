@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy.special import softmax
 
-from unskew.arrays import Array, dots, unit
+from unskew.support.arrays import Array, dots, unit
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,13 +6,13 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from unskew import sessions
-from unskew.arrays import Array
+from unskew.data.images import Picture
 from unskew.errors import LabelError, listed
 from unskew.head import Head
-from unskew.images import Picture
-from unskew.names import fold
 from unskew.predictor import Answer, Predictor
+from unskew.runtime.graphs import runtime
+from unskew.support.arrays import Array
+from unskew.support.names import fold
 
 # Decode with this as `keep`: an overlay has the original's size until its short side is twice this.
 OVERLAY_SIDE = 2048
@@ -23,7 +23,7 @@ _COLOURS = np.array([(10, 10, 60), (120, 30, 130), (230, 80, 60), (255, 190, 40)
 
 
 @dataclass(frozen=True)
-class Explanation:
+class Attribution:
     """`heatmap` (rows, columns), from 0 to 1, shows what speaks for `target`. It covers `Preprocessing.box`."""
 
     answer: Answer
@@ -35,7 +35,7 @@ class Explainer:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
         # Just the layers after the tap, so it is small, and stays in fp32 on the CPU for any device.
-        self._session = sessions.cpu_session(predictor.bundle.encoder.graph("heatmap"), threads=1)
+        self._session = runtime().cpu_graph(predictor.bundle.encoder.graph("heatmap"), threads=1)
 
     def class_id(self, name: str) -> str:
         label = self._predictor.bundle.task.label_lookup().get(fold(name))
@@ -43,7 +43,7 @@ class Explainer:
             raise LabelError(f"unknown class {name!r}; the classes are {listed(self._predictor.labels)}")
         return label
 
-    def explain(self, pixels: Array, head: Head, target: str | None = None, *, wide: bool = False) -> Explanation:
+    def explain(self, pixels: Array, head: Head, target: str | None = None, *, wide: bool = False) -> Attribution:
         """Map the margin of `target`, one of `head`'s labels and by default its answer, over its strongest rival."""
         predictor = self._predictor
         embeddings, logits, features = predictor.image_encoder.run(
@@ -51,8 +51,10 @@ class Explainer:
         )
         label = target or head.answers(embeddings)[0]
         direction = head.margin_gradient(embeddings[0], head.labels.index(label))
-        activations, gradients = self._session.run(None, {"features": features, "direction": direction[None]})
-        return Explanation(predictor.answers(embeddings, logits)[0], label, weigh(activations[0], gradients[0]))
+        activations, gradients = self._session.run(
+            ["activations", "gradients"], {"features": features, "direction": direction[None]}
+        )
+        return Attribution(predictor.answers(embeddings, logits)[0], label, weigh(activations[0], gradients[0]))
 
 
 def weigh(activations: Array, gradients: Array) -> Array:

@@ -6,28 +6,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from unskew.preprocessing import Preprocessing
+from unskew.runtime.encoders import EncoderInfo
 from unskew.task import Task
-from unskew.tokenizing import Tokenizing
 
 FORMAT_VERSION = 1
-
-
-class GraphInfo(BaseModel, frozen=True):
-    """`digest` identifies the graph before a head was baked on. `cosine` is its agreement with the source model."""
-
-    digest: str
-    cosine: float
-
-
-class EncoderInfo(BaseModel, frozen=True):
-    name: str
-    revision: str
-    dimension: int
-    logit_scale: float
-    preprocessing: Preprocessing
-    tokenizing: Tokenizing | None = None
-    graphs: dict[str, GraphInfo] = {}
 
 
 class HeadInfo(BaseModel, frozen=True):

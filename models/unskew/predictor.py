@@ -1,20 +1,21 @@
 """A bundle loaded on a device: what the library, the service and the batch jobs all answer with."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy.special import softmax
 
-from unskew.arrays import Array, unit
 from unskew.bundle import Bundle
-from unskew.encoders import PREVIEW, ImageEncoder
+from unskew.data.sources import ImageSource
 from unskew.errors import ImageError, UnskewError
 from unskew.head import Head
-from unskew.images import ImageSource
-from unskew.parallel import chunks, ordered_map
+from unskew.runtime.embedding import Embedder
+from unskew.runtime.encoders import PREVIEW, ImageEncoder
+from unskew.support.arrays import Array, unit
+from unskew.support.parallel import chunks, ordered_map
 
 T = TypeVar("T")
 
@@ -29,6 +30,9 @@ class Prediction:
     label: str
     scores: dict[str, float]
 
+    def to_dict(self) -> dict[str, Any]:
+        return {"label": self.label, "scores": self.scores}
+
 
 def prediction_from(labels: Sequence[str], logits: Array) -> Prediction:
     probabilities = softmax(logits.astype(np.float64))
@@ -37,10 +41,15 @@ def prediction_from(labels: Sequence[str], logits: Array) -> Prediction:
 
 @dataclass(frozen=True)
 class Answer:
-    """The main head's prediction, and the raw embedding for the other heads."""
+    """The main head's prediction, and the raw embedding for the other heads.
+
+    An embedding that is not `exact` is fast mode's first pass. It settles which label the main head and the `attribute`
+    head give, and is too rough for any other head, and to be stored.
+    """
 
     prediction: Prediction
     embedding: Array
+    exact: bool = True
 
     def by(self, head: Head) -> Prediction:
         return prediction_from(head.labels, head.logits(self.embedding[None])[0])
@@ -54,6 +63,7 @@ class Predictor:
         self.labels = bundle.head("main").labels
         self.image_encoder = ImageEncoder(bundle.encoder, device, cores, gpu)
         self.preprocessing = self.image_encoder.preprocessing
+        self.embedder = Embedder.around(self.image_encoder)
         self._check_probe(self.image_encoder)
         self.preview = None
         if bundle.manifest.fast_margin is not None and self.image_encoder.device == "cpu":
@@ -64,24 +74,36 @@ class Predictor:
         return self.image_encoder.describe() + (" Fast mode is on." if self.preview else "")
 
     def predict(self, pixels: Sequence[Array], *, wide: bool = False, exact: bool = False) -> list[Answer]:
-        """`exact` skips the preview, whose embedding is good enough only for the main head's answer."""
+        """`exact` skips the preview; see `Answer`."""
         outputs = ["embedding", "logits"]
         if exact or self.preview is None:
             return self.answers(*self.image_encoder.run(pixels, outputs, wide=wide))
         embeddings, logits = self.preview.run(pixels, outputs, wide=wide)
         if rows := self.doubtful(embeddings):
             embeddings[rows], logits[rows] = self.image_encoder.run([pixels[row] for row in rows], outputs, wide=wide)
-        return self.answers(embeddings, logits)
+        return [replace(each, exact=row in rows) for row, each in enumerate(self.answers(embeddings, logits))]
+
+    def embed_as_served(self, images: Sequence[ImageSource]) -> Array:
+        """The embeddings that `predict` would answer from, through the cache."""
+        if self.preview is None:
+            return self.embedder.images(images, len(images))
+        embeddings = Embedder.around(self.preview).images(images, len(images))
+        if rows := self.doubtful(embeddings):
+            embeddings[rows] = self.embedder.images([images[row] for row in rows], len(rows))
+        return embeddings
 
     def doubtful(self, previews: Array) -> list[int]:
         """The rows of the preview's embeddings that lie too near to another answer to be trusted."""
-        main, margin = self.bundle.head("main"), self.bundle.manifest.fast_margin or 0
-        return [row for row, embedding in enumerate(previews) if main.clearance(embedding) < margin]
+        heads = list(filter(None, [self.bundle.head("main"), self.bundle.attribute_head()]))
+        margin = self.bundle.manifest.fast_margin or 0
+        return [row for row, each in enumerate(previews) if any(head.clearance(each) < margin for head in heads)]
 
     def answers(self, embeddings: Array, logits: Array) -> list[Answer]:
         return [Answer(prediction_from(self.labels, row), x) for x, row in zip(embeddings, logits, strict=True)]
 
-    def predict_each(self, items: Iterable[T], read: Callable[[T], ImageSource]) -> Iterator[Answer | ImageError]:
+    def predict_each(
+        self, items: Iterable[T], read: Callable[[T], ImageSource], *, exact: bool = False
+    ) -> Iterator[Answer | ImageError]:
         """Answer for every item in order, reading and decoding beside inference. A bad image fails alone."""
         wide = isinstance(items, Sized) and len(items) == 1
 
@@ -94,7 +116,7 @@ class Predictor:
         def answer_batch(batch: list[T]) -> list[Answer | ImageError]:
             loaded = [load(item) for item in batch]
             good = [pixels for pixels in loaded if not isinstance(pixels, ImageError)]
-            answers = iter(self.predict(good, wide=wide) if good else [])
+            answers = iter(self.predict(good, wide=wide, exact=exact) if good else [])
             return [result if isinstance(result, ImageError) else next(answers) for result in loaded]
 
         batches = chunks(items, self.image_encoder.batch_size)

@@ -1,11 +1,8 @@
 """The task file: the classes to tell apart and the attributes that must not matter."""
 
-import io
 import re
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Annotated, Any, Self
-from unicodedata import normalize
 
 from pydantic import (
     AfterValidator,
@@ -14,19 +11,14 @@ from pydantic import (
     ConfigDict,
     Field,
     StringConstraints,
-    ValidationError,
     field_validator,
     model_validator,
 )
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from unskew.errors import UnskewError, describe_invalid, first_line, listed
-from unskew.files import text_stream
-from unskew.names import fold
+from unskew.errors import UnskewError, listed
+from unskew.support.names import fold
 
 TASK_VERSION = 1
-MAX_TASK_BYTES = 2_000_000
 DEFAULT_TEMPLATE = "a photo of a {class}."
 DEFAULT_SCENE = "a photo of a {class} {attribute}."
 DEFAULT_KIND = "attribute"
@@ -169,6 +161,10 @@ class Task(_Section):
     def labels(self) -> tuple[str, ...]:
         return tuple(self.classes)
 
+    @property
+    def has_subtypes(self) -> bool:
+        return any(spec.subtypes for spec in self.classes.values())
+
     def wording(self, label: str) -> str:
         return self.classes[label].name or label.replace("_", " ")
 
@@ -189,31 +185,3 @@ class Task(_Section):
             if fold(kind) == fold(asked):
                 return kind
         raise UnskewError(f"the task has no kind of attribute {asked!r}; it has {listed(self.attributes) or 'none'}")
-
-
-def task_of(labels: Iterable[str], source: object) -> Task:
-    """The task that has only these classes. `source` says where they came from, for messages."""
-    try:
-        return Task.model_validate({"classes": list(labels)})
-    except ValidationError as error:
-        raise UnskewError(f"{source}: {describe_invalid(error)}") from error
-
-
-def load_task(path: Path) -> Task:
-    if path.stat().st_size > MAX_TASK_BYTES:
-        raise UnskewError(f"{path}: a task file may have at most {MAX_TASK_BYTES:,} bytes")
-    # Text copied from a web page or typed on a Mac looks the same as any other, and must read the same.
-    text = normalize("NFC", text_stream(io.BytesIO(path.read_bytes()), path).read()).replace("\N{NO-BREAK SPACE}", " ")
-    try:
-        # The base loader leaves every scalar a string, so `no` and `1` are names.
-        document = YAML(typ="base", pure=True).load(text)
-    except MarkedYAMLError as error:
-        line = (error.problem_mark or error.context_mark).line + 1
-        raise UnskewError(f"{path}, line {line}: not valid YAML: {' '.join(str(error.problem).split())}") from error
-    except (YAMLError, RecursionError, TypeError) as error:
-        raise UnskewError(f"{path}: not valid YAML: {first_line(error)}") from error
-    try:
-        task = Task.model_validate(document)
-    except ValidationError as error:
-        raise UnskewError(f"{path}: {describe_invalid(error)}") from error
-    return task if "name" in task.model_fields_set else task.model_copy(update={"name": path.stem})

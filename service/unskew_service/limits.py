@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from starlette.exceptions import HTTPException
 
-from unskew.images import MAX_IMAGE_BYTES
+from unskew.data.sources import MAX_IMAGE_BYTES
 
 MIB = 2**20
 # The largest image in base64, with room for the other fields.

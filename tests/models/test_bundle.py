@@ -8,8 +8,8 @@ from safetensors.numpy import load_file, save_file
 
 from tests import tiny
 from unskew import Classifier, UnskewError
-from unskew.files import sha256_of
 from unskew.manifest import content_id
+from unskew.support.files import sha256_of
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 
 from tests import tiny
 from unskew import Classifier, ImageError, UnskewError
-from unskew.sessions import cuda_is_installed
+from unskew.runtime.onnx_runtime import cuda_is_installed
 
 
 def test_an_image_scores_the_same_alone_in_any_batch_and_from_any_source(tiny_bundle, tiny_table):
@@ -47,7 +47,7 @@ def test_the_library_takes_any_iterable_and_threads_may_share_it(tiny_bundle):
         "cpu",
         json.loads((tiny_bundle / "manifest.json").read_text())["id"],
     )
-    with pytest.raises(ImageError, match="image 0: expected a path, bytes or a PIL image, not int"):
+    with pytest.raises(ImageError, match="image 0: expected a path, bytes, a PIL image or an array, not int"):
         classifier.classify([7])
 
 

@@ -1,20 +1,19 @@
 import numpy as np
 import pytest
 
-from unskew.comparison import compare_answers
-
-CLASSES = ["a", "b"]
+from unskew.evaluation.comparison import PairedAnswers, compare_answers
 
 
 def compare(*groups, **options):
     """A group is its numbers of images: right with both models, only the new, only the old, and neither."""
+    classes = "abcd"[: len(groups)]
     rows = [
         ((label, None), label if was else "wrong", label if now else "wrong")
-        for label, sizes in zip(CLASSES, groups, strict=True)
+        for label, sizes in zip(classes, groups, strict=True)
         for size, (was, now) in zip(sizes, [(1, 1), (0, 1), (1, 0), (0, 0)], strict=True)
         for _ in range(size)
     ]
-    return compare_answers(CLASSES, *zip(*rows, strict=True), **{"margin": 0.05} | options)
+    return compare_answers(PairedAnswers(classes, *zip(*rows, strict=True)), **{"margin": 0.05} | options)
 
 
 @pytest.mark.parametrize(
@@ -47,6 +46,24 @@ def compare(*groups, **options):
 def test_findings(first, second, findings, verdict):
     comparison = compare(first, second)
     assert ([group.finding for group in comparison.groups], comparison.verdict) == (findings, verdict)
+
+
+def test_a_small_rise_of_the_worst_group_does_not_pay_for_the_collapse_of_the_others():
+    comparison = compare((450, 10, 0, 540), *[(510, 0, 480, 10)] * 3)
+    assert [group.finding for group in comparison.groups] == ["better", "worse", "worse", "worse"]
+    assert (comparison.verdict, comparison.trade) == ("fail", None)
+
+
+def test_falls_are_bounded_together_by_the_gain():
+    worst, fallen, held = (450, 150, 0, 400), (850, 0, 140, 10), (990, 0, 0, 10)
+    assert compare(worst, fallen, held, held).verdict == "pass"
+    assert compare(worst, fallen, fallen, held).verdict == "fail"
+
+
+def test_the_verdict_names_a_trade():
+    comparison = compare((88, 0, 11, 1), (45, 40, 0, 15))
+    assert comparison.to_text().endswith("PASS, with a trade: b rises 40.0 points, and a falls 11.0.")
+    assert comparison.to_dict()["trade"] == {"group": "b", "gain": 0.4, "falls": {"a": 0.11}}
 
 
 def test_strict_accepts_no_trade():

@@ -13,9 +13,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unskew.datasets import load_dataset
+from unskew.data.datasets import load_dataset
+from unskew.data.tables import read_table
 from unskew.errors import UnskewError
-from unskew.tables import read_table
 from unskew.task import Task
 
 TASK = Task(
@@ -36,7 +36,7 @@ def touch(folder, *names):
 def rows(tmp_path):
     def load(source=tmp_path, task=TASK, **options):
         examples = load_dataset(source, task, **options).examples
-        return [(each.path.relative_to(tmp_path).as_posix(), each.label, each.attribute) for each in examples]
+        return [(each.image.relative_to(tmp_path).as_posix(), each.label, each.attribute) for each in examples]
 
     return load
 
@@ -128,15 +128,15 @@ def test_the_attribute_column_stands_for_the_first_kind_only(table):
 def test_absolute_paths_and_masks(tmp_path):
     (tmp_path / "data.csv").write_text("path,label,mask,spurious_mask\n/photos/a.jpg,cat,m/a.png,~nobody-at-all/a.png")
     (example,) = load_dataset(tmp_path / "data.csv", TASK).examples
-    assert (str(example.path), example.mask) == ("/photos/a.jpg", tmp_path / "m/a.png")
+    assert (str(example.image), example.mask) == ("/photos/a.jpg", tmp_path / "m/a.png")
     assert example.spurious_mask == tmp_path / "~nobody-at-all/a.png"
 
 
-def test_a_folder_skips_and_counts_strays(rows, tmp_path, capsys):
+def test_a_folder_skips_and_counts_strays(rows, tmp_path, caplog):
     touch(tmp_path, "Cat/a.JPG", "sea lion/2024/b.heic", ".DS_Store", "Cat/Thumbs.db", "Cat/._a.JPG", ".git/x.png")
     (tmp_path / "Cat/again").symlink_to(tmp_path)
     assert rows() == [("Cat/a.JPG", "cat", None), ("sea lion/2024/b.heic", "sea_lion", None)]
-    assert "skipped 4 file(s)" in capsys.readouterr().err
+    assert "skipped 4 file(s)" in caplog.text
 
 
 def test_a_loose_image_is_fine_only_where_no_labels_are_needed(rows, tmp_path):
@@ -149,7 +149,7 @@ def test_a_loose_image_is_fine_only_where_no_labels_are_needed(rows, tmp_path):
 def test_waterbirds_in_its_own_layout(data):
     def groups(source, **options):
         return Counter(
-            (each.path, each.label, each.attribute) for each in load_dataset(source, None, **options).examples
+            (each.image, each.label, each.attribute) for each in load_dataset(source, None, **options).examples
         )
 
     assert groups(data / "waterbirds", split="val") == groups(data / "waterbirds/val.csv")

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from tests import tiny
+from unskew.data.images import Picture, is_image_name
 from unskew.heatmaps import overlay, smooth
-from unskew.images import Picture, is_image_name
 
 
 @pytest.fixture

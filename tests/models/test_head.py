@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logsumexp
 
-from unskew.arrays import unit
 from unskew.head import Head
+from unskew.support.arrays import unit
 
 DIMENSION = 6
 

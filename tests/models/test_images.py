@@ -12,9 +12,10 @@ from PIL import ExifTags, Image, ImageOps
 from playwright.sync_api import sync_playwright
 
 from tests import tiny
+from unskew.data.images import MAX_SIDE, decode, is_image_name
+from unskew.data.sources import MAX_IMAGE_BYTES
 from unskew.errors import ImageError, TooLargeError
-from unskew.images import MAX_IMAGE_BYTES, MAX_SIDE, decode, is_image_name
-from unskew.preprocessing import Preprocessing
+from unskew.runtime.preprocessing import Preprocessing
 
 SCENE = tiny.noise_image(0, (60, 40))
 # What a camera stores, for each EXIF orientation, in order that a viewer shows the scene upright.

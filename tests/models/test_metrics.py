@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import accuracy_score
 
-from unskew.metrics import report_answers, wilson
+from unskew.evaluation.metrics import report_answers, wilson
 
 CLASSES = ["cat", "dog", "owl"]
 labels = st.sampled_from(CLASSES)

@@ -6,7 +6,8 @@ import pytest
 
 from tests import tiny
 from unskew.errors import UnskewError
-from unskew.task import MAX_TASK_BYTES, Task, fill, load_task
+from unskew.task import Task, fill
+from unskew.task_sources import MAX_TASK_BYTES, load_task
 
 ACCENTED = tiny.TASK.replace("ring", "crêpe à l'œuf")
 

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -42,13 +43,29 @@ def test_a_task_without_attributes_is_plain_with_a_notice_and_refuses_other_meth
 
 
 def test_fast_mode_redoes_the_doubtful_images_and_only_those(fit_tiny):
-    predictor = Predictor(Bundle.open(fit_tiny("--fast")), "cpu")
-    pixels = [predictor.preprocessing.load(tiny.noise_image(seed)) for seed in range(8)]
-    previews, exact = predictor.preview.embed(pixels), predictor.image_encoder.embed(pixels)
-    predictor.doubtful = lambda _: [1, 6]
-    answered = np.stack([answer.embedding for answer in predictor.predict(pixels)])
+    bundle = Bundle.open(fit_tiny("--fast"))
+    pixels = [bundle.encoder.info.preprocessing.load(tiny.noise_image(seed)) for seed in range(16)]
+    previews = Predictor(bundle, "cpu").preview.embed(pixels)
+    clearances = np.array([[bundle.head(name).clearance(each) for name in ("main", "attribute")] for each in previews])
+    margin = float(np.median(clearances.min(axis=1)))
+    predictor = Predictor(replace(bundle, manifest=bundle.manifest.model_copy(update={"fast_margin": margin})), "cpu")
+    answers, exact = predictor.predict(pixels), predictor.image_encoder.embed(pixels)
+    doubtful = clearances.min(axis=1) < margin
+    assert [answer.exact for answer in answers] == doubtful.tolist()
     assert not np.allclose(previews, exact)
-    np.testing.assert_array_equal(answered, np.where(np.isin(np.arange(8), [1, 6])[:, None], exact, previews))
+    np.testing.assert_array_equal([each.embedding for each in answers], np.where(doubtful[:, None], exact, previews))
+
+
+def test_fast_mode_leaves_the_figures_of_plain_zero_shot_as_they_are(unskew, fit_tiny, tiny_bundle, tiny_table):
+    fast, full = (
+        json.loads(unskew("evaluate", each, tiny_table, "--json").stdout) for each in (fit_tiny("--fast"), tiny_bundle)
+    )
+    assert fast["plain"] == full["plain"]
+
+
+def test_subtypes_count_in_a_task_without_attributes(fit_tiny):
+    bundle = Bundle.open(fit_tiny(task="classes: {circle: [disc, ring], square: [box]}"))
+    assert bundle.head("main").sizes.tolist() == [3, 2]
 
 
 @pytest.mark.real

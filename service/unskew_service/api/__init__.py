@@ -1,1 +1,1 @@
-"""The HTTP routes."""
+"""All that speaks HTTP, the page included."""

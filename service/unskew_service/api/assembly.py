@@ -8,10 +8,10 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from unskew import __version__
 from unskew_service.api.context import Context
 from unskew_service.api.embeddings import embedding_routes
+from unskew_service.api.errors import EXPECTED_ERRORS, error_reply
+from unskew_service.api.feedback import monitoring_router
 from unskew_service.api.huggingface import huggingface_routes
 from unskew_service.api.native import native_routes
-from unskew_service.errors import EXPECTED_ERRORS, error_reply
-from unskew_service.monitoring.routes import monitoring_router
 
 # BentoML serves these. With its copy of Swagger UI, the page needs no network.
 _SCRIPT, _STYLE, _ICON = (

@@ -6,12 +6,12 @@ from typing import Any
 
 from unskew.predictor import Answer, Prediction
 from unskew_service import metrics
-from unskew_service.fetching import Fetcher
-from unskew_service.labels import Scorer
+from unskew_service.api.fetching import Fetcher
+from unskew_service.inference.labels import Scorer
+from unskew_service.inference.worker import Worker, load_predictor
 from unskew_service.monitoring.monitor import Monitor
 from unskew_service.monitoring.settings import MonitorSettings
 from unskew_service.settings import Settings, from_environment
-from unskew_service.worker import Worker, load_predictor
 
 
 class Context:

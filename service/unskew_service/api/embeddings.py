@@ -10,16 +10,16 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
-from unskew.arrays import Array, unit
 from unskew.errors import UnskewError
-from unskew.parallel import chunks
+from unskew.support.arrays import Array, unit
+from unskew.support.parallel import chunks
 from unskew_service.api.bodies import json_body, not_blank, parse_json, read_body, validated
 from unskew_service.api.context import Context
-from unskew_service.errors import OpenAIError, documented
-from unskew_service.fetching import is_data_uri, is_url
-from unskew_service.labels import shown
+from unskew_service.api.errors import OpenAIError, documented
+from unskew_service.api.fetching import is_data_uri, is_url
+from unskew_service.inference.labels import shown
+from unskew_service.inference.worker import Worker
 from unskew_service.limits import MAX_EMBEDDING_INPUTS
-from unskew_service.worker import Worker
 
 ModelName = Literal["raw", "projected"]
 Inputs = Annotated[

@@ -9,10 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from unskew import __version__
 from unskew_service.api.bodies import Labels, json_body, read_fields, validated
 from unskew_service.api.context import Context
+from unskew_service.api.errors import documented
 from unskew_service.api.native import describe_model
 from unskew_service.api.schemas import Image
-from unskew_service.errors import documented
-from unskew_service.labels import HeadName
+from unskew_service.inference.labels import HeadName
 from unskew_service.limits import MAX_SENTENCE_LENGTH
 
 

@@ -9,8 +9,8 @@ from fastapi.responses import JSONResponse
 
 from unskew_service.api.bodies import read_fields, validated
 from unskew_service.api.context import Context, reply_fields
+from unskew_service.api.errors import documented
 from unskew_service.api.schemas import Classified, ClassifyRequest, Explained, ExplainRequest, image_request
-from unskew_service.errors import documented
 
 _REFUSALS = documented(400, 401, 409, 413, 422, 429)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator
 
 from unskew_service.api.bodies import Labels, json_body
-from unskew_service.labels import HeadName
+from unskew_service.inference.labels import HeadName
 from unskew_service.monitoring.entries import checked_attribute, checked_id
 
 

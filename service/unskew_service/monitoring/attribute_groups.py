@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from unskew.names import fold
+from unskew.support.names import fold
 from unskew_service.monitoring.database import upsert
 from unskew_service.monitoring.entries import ModelInfo
 from unskew_service.monitoring.schema import attribute_slots

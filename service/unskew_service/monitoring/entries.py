@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from unskew.arrays import Array
 from unskew.bundle import Bundle
 from unskew.errors import UnskewError
-from unskew.names import fold
 from unskew.predictor import Answer, Prediction
+from unskew.support.arrays import Array
+from unskew.support.names import fold
 
 MAX_ID_LENGTH = 512
 MAX_ATTRIBUTE_LENGTH = 100
@@ -99,7 +99,7 @@ class Outcome:
     status: Status
     error: str | None = None
 
-    def to_json(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         return {"id": self.id, "status": self.status} | ({"error": self.error} if self.error else {})
 
 

@@ -6,7 +6,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from unskew.metrics import Group, GroupReport
+from unskew.evaluation.metrics import Group, GroupReport
 from unskew_service.monitoring.reports import LiveReport
 
 _MEANINGS = {

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import httpx
 
-from unskew.console import progress
+from unskew.data.tables import read_table
 from unskew.errors import UnskewError, first_line
-from unskew.parallel import chunks
-from unskew.tables import read_table
+from unskew.support.notices import progress
+from unskew.support.parallel import chunks
 from unskew_service.monitoring.entries import Outcome, label_all
 from unskew_service.monitoring.store import existing_log
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from unskew.evaluation import group_table, percent
+from unskew.evaluation.metrics import GroupKey, GroupReport, percent, report_counts
+from unskew.evaluation.report import group_table
 from unskew.manifest import Reference
-from unskew.metrics import GroupKey, GroupReport, report_counts
 from unskew_service.monitoring.entries import ModelInfo
 from unskew_service.monitoring.store import Snapshot
 from unskew_service.monitoring.tallies import Counts
@@ -25,7 +25,7 @@ class HeadReports:
         reports = {"this model": self.main} | ({"plain zero-shot": self.plain} if self.plain else {})
         return group_table(reports, [["average", *(percent(report.accuracy) for report in reports.values())]])
 
-    def to_json(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         return asdict(self.main) | {"plain": self.plain and asdict(self.plain)}
 
 
@@ -75,9 +75,9 @@ class LiveReport:
         tables = [f"{title}\n{reports.to_text()}" for title, reports in parts.items()]
         return "\n\n".join([heading, *(tables or [self.pooled.to_text()])])
 
-    def to_json(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         sources = list(self.snapshot.labelled)
-        return self.pooled.to_json() | {
+        return self.pooled.to_dict() | {
             "model": self.snapshot.model.id,
             "window_days": self.snapshot.days,
             "min_group_size": self.min_size,
@@ -86,7 +86,7 @@ class LiveReport:
             "coverage": self.coverage,
             "attribute_source": "mixed" if len(sources) > 1 else next(iter(sources), "none"),
             "inferred": "inferred" in sources,
-            "by_source": {source: reports.to_json() for source, reports in self.by_source.items()},
+            "by_source": {source: reports.to_dict() for source, reports in self.by_source.items()},
             "mix": {name: asdict(mix) for name, mix in self.mixes.items()},
         }
 

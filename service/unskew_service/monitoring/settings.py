@@ -7,7 +7,7 @@ from platformdirs import user_data_path
 from pydantic import Field, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from unskew.metrics import MIN_GROUP_SIZE
+from unskew.evaluation.metrics import MIN_GROUP_SIZE
 
 MAX_DAYS = 3650
 

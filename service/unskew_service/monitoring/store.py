@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 import sqlalchemy as sa
 
-from unskew.arrays import Array
 from unskew.errors import UnskewError, listed
-from unskew.metrics import GroupKey
-from unskew.names import fold
-from unskew.parallel import chunks
+from unskew.evaluation.metrics import GroupKey
 from unskew.predictor import Prediction
+from unskew.support.arrays import Array
+from unskew.support.names import fold
+from unskew.support.parallel import chunks
 from unskew_service.monitoring import tallies
 from unskew_service.monitoring.attribute_groups import AttributeGroups
 from unskew_service.monitoring.database import Database, upsert

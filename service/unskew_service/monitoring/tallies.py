@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from unskew.metrics import GroupKey
+from unskew.evaluation.metrics import GroupKey
 from unskew_service.monitoring.database import upsert
 from unskew_service.monitoring.schema import predictions, tallies
 

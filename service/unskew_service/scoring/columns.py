@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from unskew.names import fold
+from unskew.support.names import fold
 
 
 def output_schema(labels: Sequence[str], embeddings: bool, carried: pa.Schema) -> pa.Schema:

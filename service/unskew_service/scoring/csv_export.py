@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from unskew.files import staged
+from unskew.support.files import staged
 from unskew_service.scoring.output import Job, Output
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")

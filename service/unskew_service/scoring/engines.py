@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from unskew.bundle import Bundle
-from unskew.console import notice
 from unskew.predictor import Predictor
+from unskew.support.notices import notice
 from unskew_service.scoring.output import Job, Output
 from unskew_service.scoring.scorer import Scorer, Step
 

@@ -16,11 +16,11 @@ from typing import Any, Literal
 import pyarrow as pa
 from braceexpand import braceexpand
 
-from unskew.console import notice
+from unskew.data.images import is_image_name
+from unskew.data.tables import Row, read_table
 from unskew.errors import UnskewError
-from unskew.images import is_image_name
-from unskew.names import fold
-from unskew.tables import Row, read_table
+from unskew.support.names import fold
+from unskew.support.notices import notice
 from unskew.task import Task
 from unskew_service.scoring.shards import SAMPLE_COLUMNS, is_shard_name
 from unskew_service.scoring.storage import absolute, is_url, local_stamp, locate, printable, remote_stamp

@@ -1,14 +1,11 @@
 """One run of a scoring job: plan it or take it up again, and score what is missing."""
 
-import sys
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tqdm import tqdm
-
-from unskew.console import notice
 from unskew.errors import UnskewError
+from unskew.support.notices import notice, progress
 from unskew.task import Task
 from unskew_service.scoring.engines import Engine
 from unskew_service.scoring.inputs import list_inputs
@@ -59,8 +56,7 @@ def score_parts(engine: Engine, output: Output, job: Job, parts: Sequence[int]) 
 def _with_progress(steps: Iterable[Step], job: Job, weight: int) -> int:
     """Take all steps and count their images. How many images shards hold is estimated from the bytes read so far."""
     images = done = 0
-    total, interval = (weight if job.kind == "images" else None), (0.2 if sys.stderr.isatty() else 10)
-    with tqdm(desc="Scoring", total=total, unit="image", delay=2, mininterval=interval, smoothing=0) as bar:
+    with progress(None, "Scoring", weight if job.kind == "images" else None) as bar:
         for step in steps:
             images, done = images + step.images, done + step.weight
             bar.total = max(images, round(images * weight / max(done, 1)))

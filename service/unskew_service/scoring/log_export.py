@@ -3,9 +3,9 @@
 from typing import Any
 
 from unskew.bundle import Bundle
-from unskew.console import notice, progress
 from unskew.errors import UnskewError
 from unskew.predictor import Prediction
+from unskew.support.notices import notice, progress
 from unskew_service.monitoring.entries import Entry, ModelInfo, checked_attribute
 from unskew_service.monitoring.store import PredictionLog
 from unskew_service.scoring.output import Job, Output

@@ -7,8 +7,8 @@ from itertools import islice
 
 import pyarrow as pa
 
-from unskew.console import progress
 from unskew.errors import UnskewError
+from unskew.support.notices import progress
 from unskew_service.scoring.inputs import Entry, Listing
 from unskew_service.scoring.output import Job, Output, Settings
 from unskew_service.scoring.storage import printable

@@ -12,10 +12,10 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from unskew.bundle import Bundle
-from unskew.console import notice
 from unskew.errors import UnskewError, first_line
 from unskew.predictor import Predictor
-from unskew.sessions import cuda_is_installed
+from unskew.runtime.graphs import runtime
+from unskew.support.notices import notice
 from unskew_service.scoring.output import Job, Output
 from unskew_service.scoring.scorer import Scorer, Step
 
@@ -84,7 +84,7 @@ class RayEngine:
         if self._device != "auto":
             return self._device
         # A driver that joins a cluster may well lack the runtime that the nodes have.
-        usable = gpus and self._bundle.encoder.precision_on("cuda") and (self._address or cuda_is_installed())
+        usable = gpus and self._bundle.encoder.precision_on("cuda") and (self._address or runtime().cuda_is_installed())
         return "cuda" if usable else "cpu"
 
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from unskew.errors import ImageError
-from unskew.parallel import ordered_map
 from unskew.predictor import Answer, Predictor
+from unskew.support.parallel import ordered_map
 from unskew_service.scoring.columns import carried_names, output_schema
 from unskew_service.scoring.output import Job, Output
 from unskew_service.scoring.planning import planned_columns, planned_entries

@@ -11,9 +11,10 @@ from typing import IO, Any, Self
 
 import pyarrow as pa
 
+from unskew.data.images import is_image_name
+from unskew.data.sources import check_byte_count
 from unskew.errors import ImageError, UnskewError
-from unskew.images import check_byte_count, is_image_name
-from unskew.parallel import chunks
+from unskew.support.parallel import chunks
 from unskew_service.scoring.storage import cause_of, locate, printable
 
 SAMPLE_COLUMNS = pa.schema([(name, pa.string()) for name in ("key", "label", "attribute", "txt", "json")])

@@ -11,8 +11,8 @@ from typing import Any
 from fsspec import AbstractFileSystem, filesystem
 from fsspec.core import url_to_fs
 
+from unskew.data.sources import MAX_IMAGE_BYTES, check_byte_count, read_image_bytes
 from unskew.errors import ImageError, UnskewError, first_line
-from unskew.images import MAX_IMAGE_BYTES, check_byte_count, read_image_bytes
 
 _URL = re.compile(r"[a-z][a-z0-9_+]+://")
 

@@ -9,8 +9,8 @@ from typing import Any
 from tabulate import tabulate
 
 from unskew.bundle import Bundle
-from unskew.evaluation import group_table, percent
-from unskew.metrics import GroupKey, GroupReport, report_counts
+from unskew.evaluation.metrics import GroupKey, GroupReport, percent, report_counts
+from unskew.evaluation.report import group_table
 from unskew_service.scoring.job import Run
 from unskew_service.scoring.output import Job, Output
 from unskew_service.scoring.truths import Truths
@@ -53,7 +53,7 @@ class Summary:
         self._tally = given if has_given else inferred
         self.scored, self.failed = self._classes.total(), self._causes.total()
 
-    def to_json(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         main, plain = self._reports()
         source = {"attribute_source": self._attribute_source, "inferred": self._attribute_source == "inferred"}
         return {

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from unskew.names import fold
+from unskew.support.names import fold
 from unskew.task import Task
 from unskew_service.scoring.columns import carried_column
 from unskew_service.scoring.output import Job, Output

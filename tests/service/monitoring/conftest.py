@@ -7,12 +7,12 @@ import pytest
 
 from benchmarks.rig import Postgres
 from tests import tiny
-from unskew.arrays import unit
 from unskew.bundle import Bundle
-from unskew.datasets import load_dataset
+from unskew.data.datasets import load_dataset
 from unskew.head import Head
 from unskew.manifest import Provenance
 from unskew.predictor import Predictor
+from unskew.support.arrays import unit
 from unskew_service.monitoring.store import PredictionLog
 from unskew_training.export.bundling import write_bundle
 from unskew_training.export.library import exported_encoder

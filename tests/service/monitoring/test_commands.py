@@ -50,7 +50,7 @@ def test_compare_on_logged_embeddings_equals_compare_on_the_images(unskew, plant
     log.check()
     assert "UNSKEW_LOG_EMBEDDINGS" in unskew("compare", *bundles, store, status=1).stderr
     predictor = Predictor(Bundle.open(planted.biased))
-    answers = predictor.predict_each(planted.examples, lambda example: example.path)
+    answers = predictor.predict_each(planted.examples, lambda example: example.image)
     graph = predictor.image_encoder.name
     entries = [make_entry(predictor.bundle, answer, "hash", graph=graph) for answer in answers]
     log.add(ModelInfo.of(predictor.bundle), entries)

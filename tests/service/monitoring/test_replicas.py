@@ -28,7 +28,7 @@ def test_replicas_agree_on_figures_and_on_ids(replicas, planted, unskew):
     assert second.client.get("/v1/groups").json() == first.client.get("/v1/groups").json()
     assert second.metric("unskew_worst_group_accuracy") == evaluation["worst_group"]["accuracy"]
     assert second.metric("unskew_plain_worst_group_accuracy") == evaluation["plain"]["worst_group"]["accuracy"]
-    other_image = planted.examples[1].path.read_bytes()
+    other_image = planted.examples[1].image.read_bytes()
     assert second.client.post("/v1/classify?id=0", content=other_image).status_code == 409
 
 

@@ -34,7 +34,7 @@ def test_small_groups_are_listed_but_neither_pass_nor_fail(log):
     add_labelled(log, "circle", "sand", right=5)
     add_labelled(log, "square_tile", "grass", right=0, wrong=1)
     live = report(log)
-    listed = [(group["count"], group["enough_evidence"]) for group in live.to_json()["groups"]]
+    listed = [(group["count"], group["enough_evidence"]) for group in live.to_dict()["groups"]]
     assert listed == [(500, True), (5, False), (1, False), (0, False)]
     assert list(gauge(live, "group_labels", "label", "attribute").values()) == [500, 5, 1, 0]
     assert list(gauge(live, "group_enough_evidence", "label", "attribute").values()) == [1, 0, 0, 0]
@@ -49,7 +49,7 @@ def test_before_labels_there_are_mixes_and_no_accuracy(log):
     reference = Reference(classes={"circle": 0.5, "square_tile": 0.5}, attributes={"grass": 0.9, "sand": 0.1})
     live = report(log, reference=reference)
     assert "accuracy" not in exposition(MODEL.id, live)
-    assert [group["count"] for group in live.to_json()["groups"]] == [0, 0, 0, 0]
+    assert [group["count"] for group in live.to_dict()["groups"]] == [0, 0, 0, 0]
     assert gauge(live, "label_coverage") == {(): 0}
     assert gauge(live, "mix_share", "value") == {("circle",): 0.75, ("square_tile",): 0.25, ("grass",): 1}
     drifts = {("class", "bundle"): 0.25, ("attribute", "bundle"): pytest.approx(0.1)}
@@ -84,6 +84,6 @@ def test_with_no_attributes_and_no_plain_head_the_classes_are_the_groups(log):
     bare = replace(MODEL, attributes=[], has_plain=False)
     log.add(bare, [replace(entry("a", inferred=None), plain=None)])
     log.label([Feedback("a", "circle")])
-    document = report(log, model=bare).to_json()
+    document = report(log, model=bare).to_dict()
     assert [(group["attribute"], group["count"]) for group in document["groups"]] == [(None, 1), (None, 0)]
     assert (document["plain"], document["attribute_source"]) == (None, "none")

@@ -3,7 +3,7 @@ import uuid
 import pytest
 
 from tests import tiny
-from unskew_service.monitoring.routes import MAX_FEEDBACK_ITEMS
+from unskew_service.api.feedback import MAX_FEEDBACK_ITEMS
 
 IMAGE, OTHER_IMAGE = (tiny.encoded(tiny.noise_image(seed)) for seed in (0, 1))
 

@@ -10,7 +10,7 @@ from alembic.migration import MigrationContext
 
 from tests.service.monitoring.logged import MODEL, counts, entry, report
 from unskew.errors import UnskewError
-from unskew.metrics import report_answers
+from unskew.evaluation.metrics import report_answers
 from unskew.predictor import Prediction
 from unskew_service.monitoring import schema
 from unskew_service.monitoring.attribute_groups import MAX_EXTRA_VALUES, OTHER
@@ -36,13 +36,13 @@ def test_repeats_count_once_and_corrections_replace(log):
     log.add(MODEL, [entry("a", "circle")])
     sent = [("a", "circle"), ("a", " Circle"), ("b", "circle"), ("a", "triangle"), ("a", "square")]
     assert statuses(log, *sent) == ["recorded", "unchanged", "unknown_id", "unknown_label", "corrected"]
-    assert counts(report(log).to_json()) == {("square_tile", "grass"): (1, 0)}
+    assert counts(report(log).to_dict()) == {("square_tile", "grass"): (1, 0)}
 
 
 def test_the_feedback_attribute_overrides_the_callers_which_overrides_the_inferred(log):
     log.add(MODEL, [entry("a"), entry("b", supplied="SAND"), entry("c", supplied="sand")])
     statuses(log, ("a", "circle"), ("b", "circle"), ("c", "square", "grass"), ("c", "circle"))
-    document = report(log).to_json()
+    document = report(log).to_dict()
     assert counts(document) == {("circle", "grass"): (2, 1), ("circle", "sand"): (1, 1)}
     assert counts(document["by_source"]["inferred"]) == {("circle", "grass"): (1, 1)}
     assert counts(document["by_source"]["supplied"]) == {("circle", "grass"): (1, 1), ("circle", "sand"): (1, 1)}
@@ -121,7 +121,7 @@ def test_writers_that_start_together_and_race_count_everything_once(store):
 def test_made_up_attributes_share_one_group_and_never_crowd_out_the_tasks(log):
     log.add(MODEL, [entry(id, supplied=f"junk {id}") for id in range(100)] + [entry("z", supplied="sand")])
     log.label([Feedback(str(id), "circle") for id in [*range(100), "z"]])
-    found = counts(report(log).to_json())
+    found = counts(report(log).to_dict())
     assert len(found) == MAX_EXTRA_VALUES + 2
     assert found["circle", OTHER] == (100 - MAX_EXTRA_VALUES, 1)
     assert found["circle", "sand"] == (1, 1)
@@ -160,7 +160,7 @@ def test_a_store_of_the_first_release_still_opens(tmp_path):
     with PredictionLog(f"sqlite:///{tmp_path}/log.sqlite") as log:
         assert asdict(log.model(None)) == asdict(MODEL)
         assert statuses(log, ("a", "circle"), ("b", "square")) == ["unchanged", "recorded"]
-        assert counts(report(log, 36500).to_json()) == {("circle", "sand"): (1, 1), ("square_tile", "grass"): (1, 0)}
+        assert counts(report(log, 36500).to_dict()) == {("circle", "sand"): (1, 1), ("square_tile", "grass"): (1, 0)}
 
 
 def test_a_store_of_a_later_release_is_refused(log, store):

@@ -49,12 +49,12 @@ def page(browser, locked):
 
 def test_a_dropped_image_gets_both_answers_and_its_feedback_reaches_the_table(page, locked, planted):
     def misleads(example):
-        reply = locked.client.post("/v1/classify?plain=true", content=example.path.read_bytes()).json()
+        reply = locked.client.post("/v1/classify?plain=true", content=example.image.read_bytes()).json()
         return reply["plain"]["label"] != reply["label"] == example.label
 
     example = next(filter(misleads, planted.examples))
     before = locked.metric("unskew_window_predictions")
-    page.evaluate(DROP, list(example.path.read_bytes()))
+    page.evaluate(DROP, list(example.image.read_bytes()))
     expect(page.locator("#main .answer")).to_have_text(example.label)
     expect(page.locator("#plain .answer")).to_have_text("circle" if example.label != "circle" else "square_tile")
     assert len({canvas.screenshot() for canvas in page.locator("canvas").all()}) == 2

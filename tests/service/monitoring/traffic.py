@@ -7,7 +7,7 @@ def classify_all(servers, examples, prefix=""):
     for row, (item, example) in enumerate(zip(items, examples, strict=True)):
         fields = {"id": item["id"], "attribute": example.attribute}
         client = servers[row % len(servers)].client
-        client.post("/v1/classify", params=fields, content=example.path.read_bytes()).raise_for_status()
+        client.post("/v1/classify", params=fields, content=example.image.read_bytes()).raise_for_status()
     return items
 
 

@@ -9,7 +9,7 @@ from tests import tiny
 from tests.service.serving.calls import PHOTO, b64, refusal
 from unskew import ImageError
 from unskew.bundle import Bundle
-from unskew.images import is_image_name
+from unskew.data.images import is_image_name
 from unskew.predictor import Predictor
 
 WAYS_TO_SEND = {

@@ -4,9 +4,9 @@ import pytest
 
 from tests import tiny
 from tests.service.serving.calls import KEY, b64
-from unskew.arrays import unit
 from unskew.bundle import Bundle
-from unskew.encoders import ImageEncoder, TextEncoder
+from unskew.runtime.encoders import ImageEncoder, TextEncoder
+from unskew.support.arrays import unit
 
 IMAGES = [tiny.encoded(tiny.noise_image(seed)) for seed in range(5)]
 URIS = [f"data:image/jpeg;base64,{b64(image)}" for image in IMAGES]

@@ -6,16 +6,16 @@ from fastapi.testclient import TestClient
 from scipy.special import logsumexp, softmax
 
 from tests.service.serving.calls import PHOTO, b64, refusal
-from unskew.arrays import unit
 from unskew.bundle import Bundle
-from unskew.encoders import Encoder, TextEncoder
 from unskew.head import Head
 from unskew.manifest import Provenance
 from unskew.predictor import Predictor
+from unskew.runtime.encoders import Encoder, TextEncoder
+from unskew.support.arrays import unit
 from unskew.task import Task
 from unskew_service.api.assembly import build_api
 from unskew_service.api.context import Context
-from unskew_service.sentences import SentenceCache
+from unskew_service.inference.sentences import SentenceCache
 from unskew_service.settings import Settings
 from unskew_training.export.bundling import write_bundle
 

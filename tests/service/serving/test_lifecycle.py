@@ -9,8 +9,9 @@ import pytest
 
 from tests.service.serving.calls import PHOTO, Upload
 from unskew.errors import UnskewError
-from unskew.sessions import cpu_count, cuda_is_installed
-from unskew_service.placement import gpu_count, gpu_of_worker
+from unskew.runtime.onnx_runtime import cuda_is_installed
+from unskew.support.parallel import cpu_count
+from unskew_service.bento.placement import gpu_count, gpu_of_worker
 from unskew_service.settings import Settings, from_environment
 
 
@@ -73,7 +74,7 @@ def test_a_corrupt_bundle_is_one_line_and_never_listens(serve, corrupt_bundle):
 
 
 def test_bentoml_serve_refuses_it_too(launch, corrupt_bundle):
-    log = failure(launch, "bentoml", "serve", "unskew_service.app:Unskew", env={"UNSKEW_BUNDLE": corrupt_bundle})
+    log = failure(launch, "bentoml", "serve", "unskew_service.bento.app:Unskew", env={"UNSKEW_BUNDLE": corrupt_bundle})
     assert "its hash differs" in log
 
 

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from tests import tiny
 from tests.service.serving.calls import PHOTO, Upload, b64, refusal
 from unskew_service import limits
-from unskew_service.gate import Gate
+from unskew_service.api.gate import Gate
 from unskew_service.limits import MIB
 
 

@@ -11,11 +11,11 @@ from starlette.exceptions import HTTPException
 from tests import tiny
 from tests.service.serving.calls import PHOTO
 from unskew.bundle import Bundle
-from unskew.encoders import GPU_BATCH_SIZES
 from unskew.predictor import Predictor
-from unskew_service.scheduler import Scheduler
+from unskew.runtime.encoders import GPU_BATCH_SIZES
+from unskew_service.inference.scheduler import Scheduler
+from unskew_service.inference.worker import Worker
 from unskew_service.settings import Settings
-from unskew_service.worker import Worker
 
 WAIT = 60
 

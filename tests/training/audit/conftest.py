@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from unskew.arrays import unit
 from unskew.bundle import Bundle
-from unskew.embedding import embed_files
-from unskew.encoders import ImageEncoder
 from unskew.head import Head
 from unskew.manifest import Provenance
+from unskew.runtime.embedding import Embedder
+from unskew.support.arrays import unit
 from unskew_training.export.bundling import write_bundle
 from unskew_training.export.library import exported_encoder
 
@@ -73,7 +72,7 @@ def refusal(unskew, tiny_encoder, tmp_path_factory):
 def biased_bundle(tiny_bundle, tiny_encoder, planted, tmp_path_factory):
     """Make a bundle whose `main` head answers by the background, and whose `plain` head always says circle."""
     source = Bundle.open(tiny_bundle)
-    grass, sand = unit(embed_files(ImageEncoder(source.encoder), [planted / "1.png", planted / "2.png"]))
+    grass, sand = unit(Embedder(source.encoder).images([planted / "1.png", planted / "2.png"], 2))
     main = Head.from_banks(source.task.labels, unit(np.stack([grass - sand, sand - grass])), scale=10)
     heads = {"main": main, "plain": replace(main, offsets=np.float32([100, 0]))}
 

@@ -4,7 +4,7 @@ import shutil
 import pytest
 from PIL import Image
 
-from unskew.encoders import ImageEncoder
+from unskew.runtime.encoders import ImageEncoder
 from unskew_training.audit.vig import Masking
 
 

@@ -8,8 +8,8 @@ from torchvision import models
 
 from tests import tiny
 from unskew.head import Head
-from unskew_training.audit.from_checkpoint import load_checkpoint
 from unskew_training.audit.library_cams import library_mapper
+from unskew_training.audit.subjects.from_checkpoint import load_checkpoint
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from unskew.errors import UnskewError
-from unskew_training.audit.from_table import table_subject
+from unskew_training.audit.subjects.from_table import table_subject
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.mixture import GaussianMixture
 
-from unskew.arrays import unit
+from unskew.support.arrays import unit
 from unskew_training.audit import b2t
 from unskew_training.audit.control import bar_to_beat, cluster_strengths
 from unskew_training.audit.domino import Domino

@@ -7,10 +7,10 @@ from PIL import Image
 from torch import nn
 
 from tests import tiny
+from unskew.data.examples import Example
 from unskew.errors import UnskewError
-from unskew.examples import Example
 from unskew.head import Head
-from unskew.preprocessing import Preprocessing
+from unskew.runtime.preprocessing import Preprocessing
 from unskew_training.audit.ground_truth import mask_overlap
 from unskew_training.audit.library_cams import library_mapper
 from unskew_training.audit.vig import Masking, view

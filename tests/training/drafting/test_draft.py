@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.rig import Program, free_port
 from tests.chat import SCRIPT, chat_reply, chat_server, scripted
-from unskew.task import load_task
+from unskew.task_sources import load_task
 from unskew_training.drafting import answers, questions
 from unskew_training.drafting.language_models import Local, Server
 

@@ -11,10 +11,10 @@ from sklearn.datasets import load_sample_image
 from transformers import CLIPVisionConfig, CLIPVisionModelWithProjection
 
 from tests import tiny
-from unskew.arrays import unit
 from unskew.bundle import Bundle
-from unskew.encoders import ImageEncoder, TextEncoder
 from unskew.errors import LabelError
+from unskew.runtime.encoders import ImageEncoder, TextEncoder
+from unskew.support.arrays import unit
 from unskew_training.export.library import exported_encoder
 
 SENTENCES = [

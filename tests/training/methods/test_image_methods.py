@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 
 from tests.training.methods.world import TASK, images, text_of, worst
-from unskew.evaluation import expected_calibration_error
-from unskew_training.fitting import fit_main, side_heads
+from unskew.evaluation.report import expected_calibration_error
+from unskew_training.fit.heads import fit_main, side_heads
 
 
 def fit(method="auto", labelled=None, unlabelled=None, text=None):

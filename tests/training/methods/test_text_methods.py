@@ -2,19 +2,19 @@ import numpy as np
 import pytest
 
 from tests.training.methods.world import TASK, WIDTH, embed, text_of, worst
-from unskew.arrays import unit
+from unskew.support.arrays import unit
 from unskew.task import Task
-from unskew_training.fitting import bias_check, side_heads
-from unskew_training.methods.catalogue import TEXT_METHODS, default_method
+from unskew_training.fit.heads import bias_check, side_heads
+from unskew_training.methods.catalogue import METHODS, default_method, text_head
 from unskew_training.methods.prism import MARGIN, DebiasingLoss
-from unskew_training.methods.scenes import sample_scenes
+from unskew_training.methods.scenes import choose_scenes
 
 
-@pytest.mark.parametrize("method", sorted(set(TEXT_METHODS) - {"plain"}))
+@pytest.mark.parametrize("method", sorted(set(METHODS) - {"auto", "plain"}))
 def test_each_method_removes_a_planted_bias(method):
-    text = text_of()
-    assert worst(TEXT_METHODS["plain"](text)) < 0.2
-    assert worst(TEXT_METHODS[method](text)) > 0.85
+    text = text_of(keywords=("lawn",) if method == "keywords" else ())
+    assert worst(text_head("plain", text)) < 0.2
+    assert worst(text_head(method, text)) > 0.85
 
 
 def test_prisms_loss_is_the_mean_over_every_pair():
@@ -36,12 +36,12 @@ def test_prisms_gradient_matches_finite_differences():
 
 
 def test_prism_does_not_depend_on_the_seed():
-    one, other = (TEXT_METHODS["prism"](text_of(seed=seed)) for seed in (0, 1))
+    one, other = (text_head("prism", text_of(seed=seed)) for seed in (0, 1))
     np.testing.assert_array_equal(one.image_matrix, other.image_matrix)
 
 
 def test_prism_mini_removes_the_attribute_names_and_the_keywords():
-    projection = TEXT_METHODS["prism-mini"](text_of(keywords=("pebbles",))).image_matrix
+    projection = text_head("prism-mini", text_of(keywords=("pebbles",))).image_matrix
     np.testing.assert_allclose(embed(["grass", "sand", "pebbles"]) @ projection, 0, atol=1e-5)
     np.testing.assert_allclose(projection @ projection, projection, atol=1e-5)
     assert np.linalg.matrix_rank(projection, tol=1e-3) == WIDTH - 3
@@ -53,7 +53,8 @@ def test_prism_mini_removes_the_attribute_names_and_the_keywords():
         (TASK, (), "scenes"),
         (TASK | {"classes": ["circle", "square"]}, (), "prism"),
         (TASK | {"classes": ["circle", "square"]}, ("grass",), "prism-mini"),
-        ({"classes": TASK["classes"]}, (), "plain"),
+        ({"classes": TASK["classes"]}, (), "scenes"),
+        ({"classes": ["circle", "square"]}, (), "plain"),
     ],
 )
 def test_the_default_follows_what_the_task_holds(task, keywords, method):
@@ -78,8 +79,19 @@ def test_each_kind_of_attribute_gets_a_head():
 def test_a_large_task_is_sampled_within_the_cap_and_keeps_every_class_and_value():
     classes = {f"class {n}": {"subtypes": [f"kind {n} {m}" for m in range(9)]} for n in range(300)}
     task = Task.model_validate(TASK | {"classes": classes})
-    contexts, subjects = sample_scenes(task, 2000, seed=0)
+    contexts, subjects = choose_scenes(task, 2000)
     assert 1000 < len(contexts) * sum(map(len, subjects)) <= 2000
     assert [names[0] for names in subjects] == list(classes)
     assert {context.value for context in contexts} == {"grass", "sand"}
-    assert sample_scenes(task, 2000, seed=0) == (contexts, subjects) != sample_scenes(task, 2000, seed=1)
+
+
+def test_no_attribute_value_vanishes_past_the_cap():
+    kinds = {"place": {f"place {n}": [f"at {n}", f"near {n}"] for n in range(6)}, "light": {"day": [], "night": []}}
+    task = Task.model_validate({"classes": [f"class {n}" for n in range(200)], "attributes": kinds})
+    contexts, _ = choose_scenes(task, 1000)
+    assert sorted(context.value for context in contexts) == sorted([*kinds["place"], *kinds["light"]])
+
+
+def test_prism_does_not_depend_on_the_seed_past_the_cap():
+    one, other = (text_head("prism", text_of(seed=seed, max_scenes=12)) for seed in (0, 1))
+    np.testing.assert_array_equal(one.image_matrix, other.image_matrix)

@@ -5,8 +5,8 @@ import zlib
 
 import numpy as np
 
-from unskew.arrays import unit
-from unskew.evaluation import Sample
+from unskew.evaluation.samples import Sample
+from unskew.support.arrays import unit
 from unskew.task import Task
 from unskew_training.methods.scenes import TaskText
 

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unskew_training.groups import MIN_SEPARATE_SIZE, agreement, numbered
+from unskew_training.methods.groups import MIN_SEPARATE_SIZE, agreement, numbered
 
 
 def repeated(sizes):

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from unskew.arrays import Array
 from unskew.bundle import MANIFEST_FILE
-from unskew.console import notice
-from unskew.encoders import ImageEncoder
 from unskew.errors import UnskewError
+from unskew.runtime.encoders import ImageEncoder
+from unskew.support.arrays import Array
+from unskew.support.notices import notice
 from unskew_training.audit.captions import Captioner
 from unskew_training.audit.control import SHUFFLES
 from unskew_training.audit.discovery import Discovery, discover_keywords, discover_slices
@@ -16,13 +16,13 @@ from unskew_training.audit.domino import Domino
 from unskew_training.audit.evidence import Evidence
 from unskew_training.audit.facts import Facts
 from unskew_training.audit.findings import ClassResult, Findings, Overlap, Used
-from unskew_training.audit.from_bundle import bundle_subject, load_amplified
-from unskew_training.audit.from_table import table_subject
 from unskew_training.audit.ground_truth import mask_overlap, precision_at_10
 from unskew_training.audit.lexicon import read_words
 from unskew_training.audit.outcomes import Outcomes
 from unskew_training.audit.settings import Settings
-from unskew_training.audit.subject import Subject
+from unskew_training.audit.subjects.from_bundle import bundle_subject, load_amplified
+from unskew_training.audit.subjects.from_table import table_subject
+from unskew_training.audit.subjects.subject import Subject
 from unskew_training.defaults import ENCODER
 
 _WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors")
@@ -85,7 +85,7 @@ def _load_subject(model: str, data: Path, split: str | None, settings: Settings)
     if settings.classes and not is_checkpoint:
         raise UnskewError(f"{model}: it names its own classes; leave --classes out")
     if is_checkpoint:
-        from unskew_training.audit.from_checkpoint import checkpoint_subject
+        from unskew_training.audit.subjects.from_checkpoint import checkpoint_subject
 
         return checkpoint_subject(model, data, split, settings)
     if is_table and settings.cam:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import yake
 
-from unskew.arrays import Array, unit
+from unskew.support.arrays import Array, unit
 from unskew_training.audit.control import association
 from unskew_training.audit.mixture import Cluster
 from unskew_training.audit.outcomes import Outcomes

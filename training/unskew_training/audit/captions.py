@@ -9,10 +9,10 @@ from typing import Any
 
 from PIL import Image
 
-from unskew.cache import Cache
-from unskew.console import progress
 from unskew.errors import UnskewError, first_line
-from unskew.parallel import chunks
+from unskew.support.cache import Cache
+from unskew.support.notices import progress
+from unskew.support.parallel import chunks
 from unskew_training.backbones.source import resolve
 
 _REQUEST = "Describe the image and its background in one sentence."

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from unskew.arrays import Array, unit
-from unskew.console import progress
+from unskew.support.arrays import Array, unit
+from unskew.support.notices import progress
 from unskew_training.audit.mixture import Cluster
 from unskew_training.audit.outcomes import Outcomes
 

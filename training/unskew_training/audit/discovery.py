@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from unskew.arrays import Array
-from unskew.metrics import wilson
+from unskew.evaluation.metrics import wilson
+from unskew.support.arrays import Array
 from unskew_training.audit import b2t
 from unskew_training.audit.control import bar_to_beat, cluster_strengths
 from unskew_training.audit.evidence import Evidence

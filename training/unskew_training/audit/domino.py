@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from unskew.arrays import Array
+from unskew.support.arrays import Array
 from unskew_training.audit.mixture import (
     Cluster,
     appearance_term,

@@ -6,15 +6,15 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
-from unskew.arrays import Array, unit
-from unskew.embedding import SentenceEmbedder, embed_files
-from unskew.encoders import ImageEncoder
+from unskew.runtime.embedding import Embedder
+from unskew.runtime.encoders import ImageEncoder
+from unskew.support.arrays import Array, unit
 from unskew_training.audit import b2t
 from unskew_training.audit.captions import Captioner
 from unskew_training.audit.lexicon import Lexicon
 from unskew_training.audit.outcomes import Outcomes, choose_sample
 from unskew_training.audit.settings import Settings
-from unskew_training.audit.subject import Subject
+from unskew_training.audit.subjects.subject import Subject
 from unskew_training.audit.vig import Masking, embed_images, view
 
 # The masked pass costs as much an image as the first, and right answers are plentiful and alike.
@@ -35,7 +35,7 @@ class Evidence:
     ) -> None:
         self.subject, self.settings = subject, settings
         self._image_encoder, self._captioner, self._own_words = image_encoder, captioner, own_words
-        self.paths = subject.dataset.paths
+        self.paths = subject.dataset.images
         index = {label: position for position, label in enumerate(subject.task.labels)}
         self.outcomes = Outcomes(np.array([index[label] for label in subject.dataset.labels]), subject.probabilities)
         self.masking = (
@@ -47,7 +47,7 @@ class Evidence:
     @cached_property
     def embeddings(self) -> Array:
         """Unit vectors of all images, unmasked."""
-        return unit(embed_files(self._image_encoder, self.paths))
+        return unit(Embedder.around(self._image_encoder).images(self.paths, len(self.paths)))
 
     @cached_property
     def sample(self) -> Array:
@@ -86,7 +86,7 @@ class Evidence:
         task = self.subject.task
         classes = {task.wording(label): [label.replace("_", " "), *task.subjects(label)] for label in task.labels}
         from_captions = [keyword for keywords in self.caption_keywords.values() for keyword in keywords]
-        return Lexicon(SentenceEmbedder(self._image_encoder.encoder), [*self._own_words, *from_captions], classes)
+        return Lexicon(Embedder.around(self._image_encoder).sentences, [*self._own_words, *from_captions], classes)
 
     def heatmaps(self, rows: Array) -> list[Array]:
         assert self.subject.mapper is not None

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
-from unskew.arrays import Array, unit
+from unskew.support.arrays import Array, unit
 from unskew_training.audit.mixture import (
     Cluster,
     appearance_term,

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from unskew.arrays import Array
-from unskew.datasets import Dataset
+from unskew.data.datasets import Dataset
+from unskew.data.examples import Example
+from unskew.data.images import decode
 from unskew.errors import ImageError
-from unskew.examples import Example
+from unskew.evaluation.metrics import GroupKey, report_answers
 from unskew.heatmaps import enlarge
-from unskew.images import decode
-from unskew.metrics import GroupKey, report_answers
-from unskew.preprocessing import Preprocessing
+from unskew.runtime.preprocessing import Preprocessing
+from unskew.support.arrays import Array
 from unskew_training.audit.findings import GroupPrecision, Overlap, Precision, Slice
 
 _TOP = 10
@@ -26,7 +26,7 @@ def precision_at_10(dataset: Dataset, answers: Sequence[str], slices: Sequence[S
     if dataset.attributes is None or not slices:
         return None
     keys = list(zip(dataset.labels, dataset.attributes, strict=True))
-    group_of = {str(path.absolute()): key for path, key in zip(dataset.paths, keys, strict=True)}
+    group_of = {str(path.absolute()): key for path, key in zip(dataset.images, keys, strict=True)}
     methods = sorted({each.method for each in slices})
     measured = report_answers(dict.fromkeys(dataset.labels), keys, answers).groups
     results = []

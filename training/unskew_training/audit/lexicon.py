@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from unskew.arrays import Array, unit
 from unskew.errors import UnskewError
-from unskew.files import text_stream
+from unskew.support.arrays import Array, unit
+from unskew.support.files import text_stream
 
 MAX_OWN_WORDS = 20_000
 # A cosine, once the mean of general words is taken out. With SigLIP, kinds of a class and words for it lie from 0.5

@@ -9,12 +9,12 @@ import pytorch_grad_cam as library
 import torch
 from torch import Tensor, nn
 
-from unskew.arrays import Array
-from unskew.cache import Cache
-from unskew.console import notice
 from unskew.errors import UnskewError
 from unskew.head import Head
 from unskew.heatmaps import enlarge, rescale
+from unskew.support.arrays import Array
+from unskew.support.cache import Cache
+from unskew.support.notices import notice
 from unskew_training.audit.maps import Mapper, map_scope
 from unskew_training.backbones.backbone import Backbone, PixelEncoder
 from unskew_training.devices import torch_device

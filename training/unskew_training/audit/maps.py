@@ -9,13 +9,13 @@ import numpy as np
 from safetensors.numpy import load, save
 
 from unskew import __version__
-from unskew.arrays import Array
-from unskew.cache import Cache
-from unskew.console import progress
+from unskew.data.sources import read_image_bytes
 from unskew.head import Head
-from unskew.images import read_image_bytes
-from unskew.parallel import ordered_map
-from unskew.preprocessing import Preprocessing
+from unskew.runtime.preprocessing import Preprocessing
+from unskew.support.arrays import Array
+from unskew.support.cache import Cache
+from unskew.support.notices import progress
+from unskew.support.parallel import ordered_map
 
 
 @dataclass(frozen=True)

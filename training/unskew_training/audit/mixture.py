@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
-from unskew.arrays import Array
+from unskew.support.arrays import Array
 
 _EPSILON = np.finfo(np.float64).eps
 _MAX_ROUNDS = 100

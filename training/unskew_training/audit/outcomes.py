@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from unskew.arrays import Array
+from unskew.support.arrays import Array
 
 # Also the least that a slice lists.
 MIN_IMAGES = 10

@@ -1,19 +1,16 @@
 """The files that an audit leaves, and its summary for the terminal."""
 
-import base64
-import io
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 from tabulate import tabulate
 
-from unskew.evaluation import percent
-from unskew.files import write_text
+from unskew.data.images import Picture, data_url
+from unskew.evaluation.metrics import percent
+from unskew.evaluation.pages import write_page
 from unskew.heatmaps import overlay
-from unskew.images import Picture
-from unskew.pages import write_page
+from unskew.support.files import write_text
 from unskew_training.audit.evidence import Evidence
 from unskew_training.audit.findings import Findings, Slice
 from unskew_training.audit.outcomes import MIN_IMAGES
@@ -104,14 +101,9 @@ def _examples(slices: list[Slice], evidence: Evidence) -> dict[str, _Example]:
             evidence.subject.task.labels[outcomes.answers[row]],
             bool(outcomes.wrong[row]),
             evidence.captions.get(row),
-            _data_uri(image),
-            None if heatmap is None else _data_uri(overlay(Picture(image, image.size), (0, 0, *image.size), heatmap)),
+            data_url(image, _THUMBNAIL_SIDE),
+            None
+            if heatmap is None
+            else data_url(overlay(Picture(image, image.size), (0, 0, *image.size), heatmap), _THUMBNAIL_SIDE),
         )
     return examples
-
-
-def _data_uri(image: Image.Image) -> str:
-    buffer = io.BytesIO()
-    # A copy of the pixels alone, so that a photo's comment or place does not travel with the page.
-    Image.fromarray(np.asarray(image)).save(buffer, "JPEG", quality=75)
-    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -2,20 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from unskew.arrays import Array
-from unskew.console import progress
-from unskew.embedding import image_cache
-from unskew.encoders import ImageEncoder
+from unskew.data.images import decode
 from unskew.heatmaps import enlarge
-from unskew.images import decode
-from unskew.parallel import chunks, ordered_map
-from unskew.preprocessing import Preprocessing
+from unskew.runtime.embedding import Embedder
+from unskew.runtime.encoders import ImageEncoder
+from unskew.runtime.preprocessing import Preprocessing
+from unskew.support.arrays import Array
 
 # As much as a captioner takes in.
 _VIEW_SIDE = 512
@@ -53,15 +50,4 @@ class Masking:
 
 def embed_images(image_encoder: ImageEncoder, images: Iterable[Image.Image], count: int) -> Array:
     """Raw embeddings of images that are in no file, cached by their pixels."""
-    cache = image_cache(image_encoder, "embedding of pixels")
-
-    def embed_batch(batch: list[Image.Image]) -> list[Array]:
-        pixels = [image_encoder.preprocessing.load(image) for image in batch]
-        keys = [cache.key(each.tobytes()) for each in pixels]
-        if missing := {key: each for key, each in zip(keys, pixels, strict=True) if cache.get(key) is None}:
-            for key, vector in zip(missing, image_encoder.embed(list(missing.values())), strict=True):
-                cache.put(key, vector.astype(np.float32).tobytes())
-        return [np.frombuffer(cache.get(key) or b"", np.float32) for key in keys]
-
-    batches = ordered_map(embed_batch, chunks(images, image_encoder.batch_size), image_encoder.cores)
-    return np.stack(list(progress(chain.from_iterable(batches), "Embedding masked images", count)))
+    return Embedder.around(image_encoder).images(images, count)

@@ -10,8 +10,8 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from unskew.preprocessing import Preprocessing
-from unskew.tokenizing import Tokenizing
+from unskew.runtime.preprocessing import Preprocessing
+from unskew.runtime.tokenizing import Tokenizing
 
 Visit = Callable[[Tensor], Tensor | None]
 # As transformers, open_clip with torchvision, and timm name it.

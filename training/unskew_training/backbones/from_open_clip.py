@@ -11,8 +11,8 @@ from open_clip.timm_model import TimmModel
 from open_clip.transformer import VisionTransformer
 
 from unskew.errors import UnskewError, listed
-from unskew.preprocessing import Preprocessing
-from unskew.tokenizing import Tokenizing
+from unskew.runtime.preprocessing import Preprocessing
+from unskew.runtime.tokenizing import Tokenizing
 from unskew_training.backbones.backbone import Backbone, Tap, TextSide, Tower, preview_side, shrunk
 from unskew_training.backbones.from_timm import timm_tap
 from unskew_training.backbones.source import Source

@@ -7,7 +7,7 @@ import timm
 from torch import nn
 
 from unskew.errors import UnskewError, first_line
-from unskew.preprocessing import Preprocessing
+from unskew.runtime.preprocessing import Preprocessing
 from unskew_training.backbones.backbone import Backbone, Tap, Tower
 
 

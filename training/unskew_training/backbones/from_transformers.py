@@ -9,8 +9,8 @@ from PIL import Image
 from transformers import AutoConfig, AutoImageProcessor, AutoModel, AutoTokenizer
 
 from unskew.errors import UnskewError
-from unskew.preprocessing import Preprocessing
-from unskew.tokenizing import Tokenizing
+from unskew.runtime.preprocessing import Preprocessing
+from unskew.runtime.tokenizing import Tokenizing
 from unskew_training.backbones.backbone import Backbone, Tap, TextSide, Tower, preview_side, shrunk
 from unskew_training.backbones.source import Source
 from unskew_training.backbones.tokenizer_conversion import from_transformers

@@ -7,7 +7,7 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 
 from unskew.errors import UnskewError, first_line
-from unskew.files import sha256_of
+from unskew.support.files import sha256_of
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import re
 
-from unskew.names import fold
+from unskew.support.names import fold
 
 _PREPOSITIONS = frozenset(
     {"above", "against", "along", "among", "around", "at", "behind", "below", "beside", "by", "during", "from", "in"}

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
-from unskew.console import notice, progress
 from unskew.errors import UnskewError, first_line
-from unskew.parallel import chunks, ordered_map
+from unskew.support.notices import notice, progress
+from unskew.support.parallel import chunks, ordered_map
 from unskew_training.backbones.source import resolve
 from unskew_training.defaults import LANGUAGE_MODEL
 

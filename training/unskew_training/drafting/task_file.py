@@ -1,13 +1,16 @@
 """Writing a drafted task as YAML, with comments that tell its reviewer what to look for."""
 
 import io
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
-from unskew.files import write_text
+from unskew.results import Result
+from unskew.support.files import write_text
+from unskew.support.public import StrPath
 from unskew.task import Task
 
 _ADVICE = {
@@ -19,7 +22,34 @@ _ADVICE = {
 }
 
 
-def write_task_file(path: Path, task: Task, model: str) -> None:
+@dataclass(frozen=True, repr=False)
+class Draft(Result):
+    """A drafted task, which `fit` takes as it is. `model` wrote it, and `path` is where it was saved."""
+
+    task: Task
+    model: str
+    path: Path | None
+
+    def save(self, path: StrPath) -> None:
+        write_text(Path(path), as_yaml(self.task, self.model))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"path": self.path and str(self.path), "task": self.task.model_dump(mode="json")}
+
+    def to_text(self) -> str:
+        if self.path is None:
+            return as_yaml(self.task, self.model)
+        return f"Wrote {self.path}. Review it, then run: unskew fit {self.path} --out BUNDLE"
+
+    def _rows(self) -> list[dict[str, Any]]:
+        task = self.task
+        return [
+            {"label": label, "name": task.wording(label), "subtypes": spec.subtypes}
+            for label, spec in task.classes.items()
+        ]
+
+
+def as_yaml(task: Task, model: str) -> str:
     document = CommentedMap(_with_inline_lists(task.model_dump(exclude={"contrasts"}, exclude_none=True)))
     document["scenes"] = task.scenes
     document.yaml_set_start_comment(f"Drafted by {' '.join(model.split())}, which can be wrong. Review before fitting.")
@@ -28,7 +58,7 @@ def write_task_file(path: Path, task: Task, model: str) -> None:
     yaml, text = YAML(), io.StringIO()
     yaml.width = 110
     yaml.dump(document, text)
-    write_text(path, text.getvalue())
+    return text.getvalue()
 
 
 def _with_inline_lists(value: Any) -> Any:

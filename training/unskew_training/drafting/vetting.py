@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from unskew.arrays import Array, unit
-from unskew.console import notice
 from unskew.errors import listed
-from unskew.names import fold
+from unskew.support.arrays import Array, unit
+from unskew.support.names import fold
+from unskew.support.notices import notice
 from unskew.task import DEFAULT_SCENE, DEFAULT_TEMPLATE, ClassSpec, Task, fill
 from unskew_training.drafting.answers import gist
 from unskew_training.drafting.interview import Proposal, nonsense

@@ -11,27 +11,18 @@ import onnx
 from safetensors.numpy import save_file
 
 from unskew import __version__
-from unskew.arrays import Array
 from unskew.bundle import MANIFEST_FILE, PROBE_FILE, Bundle, save_heads
-from unskew.encoders import GRAPH_FILE, PREVIEW, TOKENIZER_FILE, Encoder
 from unskew.errors import UnskewError
-from unskew.files import sha256_of, staged
 from unskew.head import Head
 from unskew.manifest import FORMAT_VERSION, Provenance, content_id
-from unskew.sessions import cpu_count, cpu_session
+from unskew.runtime.encoders import GRAPH_FILE, PREVIEW, TOKENIZER_FILE, Encoder
+from unskew.runtime.graphs import runtime
+from unskew.support.arrays import Array
+from unskew.support.files import sha256_of, staged
+from unskew.support.parallel import cpu_count
 from unskew_training.export.baking import bake
 from unskew_training.export.graphs import WEIGHTS_FILE
 from unskew_training.export.samples import probe_image
-
-
-def check_destination(out: Path, force: bool) -> None:
-    """Call before any slow work. Even `force` replaces nothing but a bundle."""
-    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
-        return
-    if not ((out / MANIFEST_FILE).is_file() and (out / "graphs").is_dir()):
-        raise UnskewError(f"{out}: it exists and is not a bundle; choose another --out")
-    if not force:
-        raise UnskewError(f"{out}: a bundle is there already; choose another --out, or replace it with --force")
 
 
 def write_bundle(out: Path, encoder: Encoder, heads: Mapping[str, Head], provenance: Provenance) -> Bundle:
@@ -72,7 +63,7 @@ def write_bundle(out: Path, encoder: Encoder, heads: Mapping[str, Head], provena
 
 
 def _checked_embedding(graph: Path, pixels: Array, head: Head) -> Array:
-    embedding, logits = cpu_session(graph, cpu_count()).run(["embedding", "logits"], {"pixels": pixels})
+    embedding, logits = runtime().cpu_graph(graph, cpu_count()).run(["embedding", "logits"], {"pixels": pixels})
     if not np.allclose(logits, head.logits(embedding), rtol=1e-2, atol=5e-2):
         raise UnskewError(f"the head baked onto {graph.parent.name} does not give the fitted head's answers")
     return embedding[0]

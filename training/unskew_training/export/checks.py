@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from unskew.arrays import Array, unit
-from unskew.encoders import GRAPH_FILE
 from unskew.errors import UnskewError
-from unskew.manifest import GraphInfo
-from unskew.sessions import cpu_count, cpu_session
+from unskew.runtime.encoders import GRAPH_FILE, GraphInfo
+from unskew.runtime.graphs import runtime
+from unskew.support.arrays import Array, unit
+from unskew.support.parallel import cpu_count
 from unskew_training.export.graphs import save_graph
 
 MIN_COSINE = 0.98
@@ -20,7 +20,7 @@ REFERENCE_FILE = "reference.safetensors"
 def save_checked(model: onnx.ModelProto, folder: Path, feeds: dict[str, Array], output: str, expected: Array) -> None:
     """Save a graph in `folder`, or refuse it. Each row of `feeds` is run alone."""
     digest = save_graph(model, folder)
-    session = cpu_session(folder / GRAPH_FILE, cpu_count())
+    session = runtime().cpu_graph(folder / GRAPH_FILE, cpu_count())
     rows = [{name: values[row : row + 1] for name, values in feeds.items()} for row in range(len(expected))]
     actual = np.stack([session.run([output], row)[0].ravel() for row in rows])
     cosine = float((unit(actual) * unit(expected.reshape(actual.shape))).sum(axis=1).mean())

@@ -9,7 +9,7 @@ from onnx import TensorProto, numpy_helper
 from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST, convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
-from unskew.arrays import Array
+from unskew.support.arrays import Array
 from unskew_training.export.graphs import Nodes, consumers, options_of, set_nodes
 
 _KEPT_IN_FP32 = ["LayerNormalization", "Softmax", "ReduceMean", "ReduceSum", "ReduceL2", "Pow", "Sqrt"]

@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from safetensors.numpy import load_file, save_file
 
-from unskew.console import notice, progress
-from unskew.encoders import GRAPH_FILE, TOKENIZER_FILE
 from unskew.errors import UnskewError, first_line
-from unskew.manifest import EncoderInfo
-from unskew.tokenizing import SentenceTokenizer
+from unskew.runtime.encoders import GRAPH_FILE, TOKENIZER_FILE, EncoderInfo
+from unskew.runtime.tokenizing import SentenceTokenizer
+from unskew.support.notices import notice, progress
 from unskew_training.backbones.backbone import Backbone, PixelEncoder, TextSide
 from unskew_training.export.checks import REFERENCE_FILE, save_checked
 from unskew_training.export.fp16 import store_weights_in_fp16

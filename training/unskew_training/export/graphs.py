@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from unskew.arrays import Array
-from unskew.encoders import GRAPH_FILE
-from unskew.files import sha256_of
+from unskew.runtime.encoders import GRAPH_FILE
+from unskew.support.arrays import Array
+from unskew.support.files import sha256_of
 
 WEIGHTS_FILE = "weights.bin"
 RUNTIME_DOMAIN = "com.microsoft"

@@ -15,8 +15,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from unskew import sessions
-from unskew.arrays import Array
+from unskew.runtime.onnx_runtime import CPU, ort
+from unskew.support.arrays import Array
+from unskew.support.parallel import cpu_count
 from unskew_training.export.attention import fuse_attention
 from unskew_training.export.graphs import RUNTIME_DOMAIN, Nodes, consumers, floats, options_of, set_nodes
 
@@ -131,10 +132,10 @@ def _observe(fp32_graph: Path, names: list[str], calibration: Array) -> dict[str
     model = onnx.load(fp32_graph, load_external_data=False)
     exposed = {output.name for output in model.graph.output}
     model.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in names if name not in exposed)
-    options = sessions.ort.SessionOptions()
-    options.intra_op_num_threads = sessions.cpu_count()
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = cpu_count()
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(fp32_graph.parent))
-    session = sessions.Session(model.SerializeToString(), options, [sessions.CPU])
+    session = ort.InferenceSession(model.SerializeToString(), options, [CPU])
     seen = defaultdict(list)
     for pixels in calibration:
         for name, value in zip(names, session.run(names, {"pixels": pixels[None]}), strict=True):

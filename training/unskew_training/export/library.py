@@ -7,11 +7,10 @@ from pathlib import Path
 from filelock import FileLock
 from safetensors.numpy import load_file
 
-from unskew.cache import cache_folder
-from unskew.console import notice
-from unskew.encoders import GRAPH_FILE, PREVIEW, Encoder
-from unskew.files import staged
-from unskew.manifest import EncoderInfo, GraphInfo
+from unskew.runtime.encoders import GRAPH_FILE, PREVIEW, Encoder, EncoderInfo, GraphInfo
+from unskew.support.cache import cache_folder
+from unskew.support.files import staged
+from unskew.support.notices import notice
 from unskew_training.backbones.source import Source, resolve
 from unskew_training.export.checks import INFO_FILE, REFERENCE_FILE, save_checked
 from unskew_training.export.fp16 import to_fp16

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 from tabulate import tabulate
 
-from unskew.evaluation import percent
+from unskew.evaluation.metrics import percent
 from unskew.head import Head
 from unskew.task import fill
 from unskew_training.methods.scenes import TaskText

@@ -1,41 +1,49 @@
-"""The methods that need only text, by the names that `fit --method` knows them by."""
+"""The methods that need only text, by the names that `fit --method` knows them by. A new one is listed here alone."""
 
-from collections.abc import Callable
 from contextlib import suppress
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 from unskew.errors import UnskewError
-from unskew.head import Head
-from unskew_training.methods import projections, prompts
-from unskew_training.methods.prism import prism
-from unskew_training.methods.scenes import TaskText
 
-TEXT_METHODS: dict[str, Callable[[TaskText], Head]] = {
-    "plain": prompts.plain,
-    "scenes": prompts.scene_mixture,
-    "prism": prism,
-    "prism-mini": projections.prism_mini,
-    "orth-cali": projections.orth_cali,
-    "roboshot": projections.roboshot,
-    "keywords": projections.keyword_prompts,
+if TYPE_CHECKING:
+    from unskew.head import Head
+    from unskew_training.methods.scenes import TaskText
+
+# By module and function, so that `--help` can list them without importing any.
+_TEXT_METHODS = {
+    "plain": "prompts:plain",
+    "scenes": "prompts:scene_mixture",
+    "prism": "prism:prism",
+    "prism-mini": "projections:prism_mini",
+    "orth-cali": "projections:orth_cali",
+    "roboshot": "projections:roboshot",
+    "keywords": "projections:keyword_prompts",
 }
+METHODS = ("auto", *_TEXT_METHODS)
 
 
-def default_method(text: TaskText) -> str:
+def text_head(method: str, text: "TaskText") -> "Head":
+    """Raises `UnskewError` if the task lacks a part that the method needs."""
+    return resolve_name(f"{__package__}.{_TEXT_METHODS[method]}")(text)
+
+
+def default_method(text: "TaskText") -> str:
     """The mixture draws its strength from subtypes. With bare class names it can fall below plain."""
     task = text.task
+    if task.has_subtypes:
+        return "scenes"
     if not task.attributes:
         return "plain"
-    if any(spec.subtypes for spec in task.classes.values()) or not len(text.scenes.contrasting_contexts()):
+    if not len(text.scenes.contrasting_contexts()):
         return "scenes"
     return "prism-mini" if text.keywords else "prism"
 
 
-def fitting_methods(text: TaskText) -> dict[str, Head]:
+def fitting_methods(text: "TaskText") -> dict[str, "Head"]:
     """A head by each method that the task has the parts for."""
-    heads = {"plain": prompts.plain(text)}
-    if text.task.attributes:
-        heads["scenes"] = prompts.scene_mixture(text)
-        for name in ("prism", "prism-mini", "orth-cali", "roboshot"):
-            with suppress(UnskewError):
-                heads[name] = TEXT_METHODS[name](text)
+    heads = {}
+    for name in _TEXT_METHODS:
+        with suppress(UnskewError):
+            heads[name] = text_head(name, text)
     return heads

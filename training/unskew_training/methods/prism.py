@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from unskew.arrays import Array, unit
 from unskew.errors import UnskewError
 from unskew.head import Head
+from unskew.support.arrays import Array, unit
 from unskew_training.methods.prompts import plain
 from unskew_training.methods.scenes import Scenes, TaskText
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from unskew.arrays import Array
 from unskew.head import Head
+from unskew.support.arrays import Array
 
 # A start that is no help is turned down this far at most, to keep the head's numbers within float32.
 MAX_LOG_TRUST = 5.0

@@ -5,9 +5,9 @@ from itertools import pairwise
 import numpy as np
 from scipy.linalg import orth
 
-from unskew.arrays import Array
 from unskew.errors import UnskewError
 from unskew.head import Head
+from unskew.support.arrays import Array
 from unskew_training.methods.prompts import plain, scene_mean
 from unskew_training.methods.scenes import TaskText
 
@@ -22,6 +22,8 @@ def prism_mini(text: TaskText) -> Head:
 
 def keyword_prompts(text: TaskText) -> Head:
     """B2T's mean of each class's keyword prompts, which gains little alone, under PRISM-mini's projection."""
+    if not text.keywords:
+        raise UnskewError("the keywords method needs an audit's keywords")
     projection = _without_attributes(text)
     return scene_mean(text).projected(projection, projection)
 
@@ -37,7 +39,8 @@ def orth_cali(text: TaskText) -> Head:
     laplacian = incidence.T @ incidence / (len(first) * len(scenes.vectors))
     named = np.stack([vectors[0] for vectors in scenes.vectors]).astype(np.float64)
     spread = np.tensordot(named, laplacian @ named, axes=([0, 1], [0, 1]))
-    removal = _remove(text.embed(list(dict.fromkeys(f"a photo {each.phrase}." for each in scenes.contexts))))
+    # The bare phrases: one may be a noun and another start with a preposition, so no one sentence suits all.
+    removal = _remove(text.embed(list(dict.fromkeys(each.phrase for each in scenes.contexts))))
     calibration = np.eye(len(spread)) + _CALIBRATION_STRENGTH * spread
     return plain(text).projected(None, np.linalg.solve(calibration, removal).T)
 
@@ -64,6 +67,8 @@ def roboshot(text: TaskText) -> Head:
 
 def _without_attributes(text: TaskText) -> Array:
     names = [value.replace("_", " ") for values in text.task.attributes.values() for value in values]
+    if not names:
+        raise UnskewError("prism-mini needs attributes")
     return _remove(text.embed(list(dict.fromkeys([*names, *text.keywords]))))
 
 

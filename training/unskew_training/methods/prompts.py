@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from unskew.arrays import unit
+from unskew.errors import UnskewError
 from unskew.head import Head
+from unskew.support.arrays import unit
 from unskew_training.methods.scenes import TaskText
 
 
@@ -13,6 +14,8 @@ def plain(text: TaskText) -> Head:
 
 def scene_mixture(text: TaskText) -> Head:
     """Every scene is a vector in its class's bank, so an image meets each class in its own context."""
+    if not (text.task.attributes or text.task.has_subtypes):
+        raise UnskewError("scenes needs attributes or subtypes")
     banks = [vectors.reshape(-1, vectors.shape[-1]) for vectors in text.scenes.vectors]
     return Head.from_banks(text.task.labels, banks, text.scale)
 

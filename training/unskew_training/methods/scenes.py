@@ -7,8 +7,8 @@ from itertools import zip_longest
 
 import numpy as np
 
-from unskew.arrays import Array
-from unskew.console import notice
+from unskew.support.arrays import Array
+from unskew.support.notices import notice
 from unskew.task import Task, fill
 from unskew_training.defaults import MAX_SCENES
 
@@ -67,36 +67,37 @@ class TaskText:
 
     @cached_property
     def scenes(self) -> Scenes:
-        contexts, subjects = sample_scenes(self.task, self.max_scenes, self.seed)
+        contexts, subjects = choose_scenes(self.task, self.max_scenes)
         vectors = self.embed([each.sentence(name) for names in subjects for name in names for each in contexts])
         by_subject = vectors.reshape(-1, len(contexts), vectors.shape[1])
         return Scenes(contexts, np.split(by_subject, np.cumsum([len(names) for names in subjects])[:-1]))
 
 
-def sample_scenes(task: Task, cap: int, seed: int) -> tuple[list[Context], list[list[str]]]:
-    """Return the contexts and each class's subjects: all of them, or a seeded sample within `cap` scenes.
+def choose_scenes(task: Task, cap: int) -> tuple[list[Context], list[list[str]]]:
+    """Return the contexts and each class's subjects: all of them, or the first ones that fit within `cap` scenes.
 
-    Contexts go before subtypes do, down to one for each attribute value. Every class keeps its own name and two
-    contexts, even where that exceeds the cap.
+    Phrases go before subtypes do. Every class keeps its own name and every attribute value a phrase, even where that
+    exceeds the cap. A task with no attributes has one context, its template.
     """
     by_value = [
         [Context(kind, value, phrase, template) for template in task.scenes for phrase in phrases]
         for kind, values in task.attributes.items()
         for value, phrases in values.items()
-    ]
+    ] or [[Context("", "", "", task.template)]]
     subjects = [task.subjects(label) for label in task.labels]
     subject_count, context_count = sum(map(len, subjects)), sum(map(len, by_value))
     if subject_count * context_count <= cap:
         return [context for contexts in by_value for context in contexts], subjects
 
-    random = np.random.default_rng(seed)
-    # Shuffled within each template, so that the first contexts of any two values share one.
-    shuffled = [sorted(each, key=lambda c: (task.scenes.index(c.template), random.random())) for each in by_value]
-    in_turn = [context for turn in zip_longest(*shuffled) for context in turn if context]
-    contexts = in_turn[: max(cap // subject_count, min(len(by_value), cap // len(subjects)), 2)]
+    in_turn = [context for turn in zip_longest(*by_value) for context in turn if context]
+    contexts = in_turn[: max(cap // subject_count, len(by_value))]
     sizes = np.array([len(names) for names in subjects])
     most = max((m for m in range(1, sizes.max() + 1) if np.minimum(sizes, m).sum() * len(contexts) <= cap), default=1)
-    subjects = [[name, *random.permutation(subtypes)[: most - 1].tolist()] for name, *subtypes in subjects]
-    kept = sum(map(len, subjects)) * len(contexts)
-    notice(f"The task has {subject_count * context_count:,} scenes; using a sample of {kept:,} (see --max-scenes).")
+    subjects = [names[:most] for names in subjects]
+    kept = sum(map(len, subjects))
+    notice(
+        f"The task has {subject_count * context_count:,} scenes; using {kept * len(contexts):,} (see --max-scenes): "
+        f"every attribute value, the first {len(contexts)} of {context_count} phrasings, "
+        f"and {kept - len(subjects)} of {subject_count - len(subjects)} subtypes."
+    )
     return contexts, subjects

@@ -8,12 +8,14 @@ from scipy.special import log_softmax, softmax
 from tabulate import tabulate
 from threadpoolctl import threadpool_limits
 
-from unskew.arrays import Array
-from unskew.console import notice, progress
 from unskew.errors import listed
-from unskew.evaluation import Sample, expected_calibration_error, percent
+from unskew.evaluation.metrics import percent
+from unskew.evaluation.report import expected_calibration_error
+from unskew.evaluation.samples import Sample
 from unskew.head import Head
-from unskew_training.groups import numbered
+from unskew.support.arrays import Array
+from unskew.support.notices import notice, progress
+from unskew_training.methods.groups import numbered
 from unskew_training.methods.probe import Freedom, Residual, balancing_weights, fit_residual, refine
 
 FOLDS = 5

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from unskew.arrays import Array
 from unskew.head import Head
+from unskew.support.arrays import Array
 from unskew_training.methods.probe import Residual, balancing_weights, fit_residual
 
 _CONFIDENT_SHARE = 0.8

@@ -7,9 +7,9 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from unskew.console import notice
 from unskew.errors import UnskewError
-from unskew.files import staged
+from unskew.support.files import staged
+from unskew.support.notices import notice
 from unskew_training.robust.loop import State
 from unskew_training.robust.settings import Recipe
 

@@ -2,9 +2,9 @@
 
 from typing import cast
 
-from unskew.arrays import Array
-from unskew.console import notice
-from unskew.evaluation import percent
+from unskew.evaluation.metrics import percent
+from unskew.support.arrays import Array
+from unskew.support.notices import notice
 from unskew_training.robust.checkpoints import Progress
 from unskew_training.robust.job import Job, Trained
 from unskew_training.robust.probe import Probe

@@ -4,18 +4,18 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
-from unskew.arrays import Array
 from unskew.bundle import Bundle
-from unskew.console import notice
-from unskew.datasets import Dataset
-from unskew.embedding import SentenceEmbedder, embed_files
+from unskew.data.datasets import Dataset
 from unskew.errors import UnskewError
-from unskew.evaluation import AttributeSource, Sample, percent
+from unskew.evaluation.metrics import GroupKey, percent
+from unskew.evaluation.samples import AttributeSource, Sample
 from unskew.head import Head
-from unskew.metrics import GroupKey
 from unskew.predictor import Predictor
-from unskew_training.groups import agreement, numbered
-from unskew_training.keywords import KEYWORD_KIND, Keywords, with_keyword_attributes
+from unskew.runtime import embedding
+from unskew.support.arrays import Array
+from unskew.support.notices import notice
+from unskew_training.fit.keywords import KEYWORD_KIND, Keywords, with_keyword_attributes
+from unskew_training.methods.groups import agreement, numbered
 from unskew_training.methods.prompts import attribute_mixture
 from unskew_training.methods.scenes import TaskText
 
@@ -43,7 +43,7 @@ class Embedder:
 
     def __call__(self, dataset: Dataset) -> Array:
         if not any(known is dataset for known, _ in self._known):
-            self._known.append((dataset, embed_files(self._predictor.image_encoder, dataset.paths)))
+            self._known.append((dataset, self._predictor.embedder.images(dataset.images, len(dataset.images))))
         return next(embeddings for known, embeddings in self._known if known is dataset)
 
 
@@ -88,11 +88,11 @@ class GroupFinder:
 
     def _training_source(self, train: Dataset) -> str:
         if self.asked == "data" and not train.attributes:
-            raise UnskewError(f"{train.source}: it has no attribute column, which --groups data needs")
+            raise UnskewError(f"{train.name}: it has no attribute column, which --groups data needs")
         if self.asked in _INFERRED or not train.attributes:
             return self._inferred_source
         if self.keywords and self.asked == "auto":
-            notice(f"{train.source}: its attribute column goes ahead of --keywords, unless you add --groups keywords.")
+            notice(f"{train.name}: its attribute column goes ahead of --keywords, unless you add --groups keywords.")
         return "data"
 
     @cached_property
@@ -112,7 +112,7 @@ class GroupFinder:
         report = agreement(true, self._infer(dataset), self.embed.bundle.task.labels)
         assert report.worst_group is not None
         notice(
-            f"{dataset.source}: the inferred attribute agrees with the true one on {percent(report.accuracy)}% of "
+            f"{dataset.name}: the inferred attribute agrees with the true one on {percent(report.accuracy)}% of "
             f"images; least in {report.worst_group.name}, on {percent(report.worst_group.accuracy)}%."
         )
         return asdict(report)
@@ -133,7 +133,7 @@ class GroupFinder:
         else:
             task = with_keyword_attributes(bundle.task, self.keywords)
             task = task.model_copy(update={"attributes": {KEYWORD_KIND: task.attributes[KEYWORD_KIND]}})
-            text = TaskText(task, SentenceEmbedder(bundle.encoder), bundle.encoder.info.logit_scale)
+            text = TaskText(task, embedding.Embedder(bundle.encoder).sentences, bundle.encoder.info.logit_scale)
             head = attribute_mixture(text, KEYWORD_KIND)
         if head is None:
             raise UnskewError(f"{bundle.folder}: its task has no attributes to infer; pass --keywords")

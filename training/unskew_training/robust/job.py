@@ -6,20 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from unskew.arrays import Array
 from unskew.bundle import Bundle
-from unskew.console import notice
-from unskew.datasets import Dataset, load_dataset
-from unskew.encoders import Encoder
+from unskew.data.datasets import Dataset, load_dataset
 from unskew.errors import UnskewError, listed
-from unskew.evaluation import Evaluation, evaluate_heads
+from unskew.evaluation.metrics import GroupKey
+from unskew.evaluation.report import Evaluation, evaluate_heads
 from unskew.head import Head
 from unskew.manifest import Provenance
-from unskew.metrics import GroupKey
+from unskew.runtime.encoders import Encoder
+from unskew.support.arrays import Array
+from unskew.support.notices import notice
 from unskew.task import Task
 from unskew_training.export.bundling import write_bundle
-from unskew_training.keywords import Keywords
-from unskew_training.reference import reference_mix
+from unskew_training.fit.keywords import Keywords
+from unskew_training.fit.reference import reference_mix
 from unskew_training.robust.checkpoints import Progress
 from unskew_training.robust.inference import Groups
 from unskew_training.robust.loop import Examples, Feed, Learner
@@ -32,8 +32,8 @@ def load_splits(data: Path, val: Path, task: Task, split: str | None, group_by: 
     validation = load_dataset(val, task, usual_split="val", group_by=group_by)
     for dataset in (training, validation):
         if absent := sorted(set(task.labels) - set(dataset.labels)):
-            raise UnskewError(f"{dataset.source}: it has no images of {listed(absent)}; every class needs some")
-    if shared := {path.resolve() for path in training.paths} & {path.resolve() for path in validation.paths}:
+            raise UnskewError(f"{dataset.name}: it has no images of {listed(absent)}; every class needs some")
+    if shared := {path.resolve() for path in training.images} & {path.resolve() for path in validation.images}:
         notice(f"{len(shared)} validation image(s) are training images too, which favours overfitted epochs.")
     return training, validation
 
@@ -97,7 +97,7 @@ class Job:
                 "tried": [score.model_dump(exclude_none=True) for score in trained.outcome.tried],
             },
             keywords=self.keywords or self.bundle.manifest.keywords,
-            evaluation=evaluation.to_json(),
+            evaluation=evaluation.to_dict(),
             reference=reference_mix(trained.heads, trained.train),
         )
         return write_bundle(out, encoder, trained.heads, provenance), evaluation

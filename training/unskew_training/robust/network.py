@@ -10,14 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from unskew.arrays import Array
-from unskew.console import notice, progress
-from unskew.encoders import Encoder
 from unskew.errors import ImageError, UnskewError, first_line
 from unskew.head import Head
-from unskew.parallel import ordered_map
-from unskew.preprocessing import Preprocessing
-from unskew.sessions import cpu_count
+from unskew.runtime.encoders import Encoder
+from unskew.runtime.preprocessing import Preprocessing
+from unskew.support.arrays import Array
+from unskew.support.notices import notice, progress
+from unskew.support.parallel import cpu_count, ordered_map
 from unskew_training.backbones.backbone import Backbone, PixelEncoder
 from unskew_training.export.from_torch import export_backbone
 from unskew_training.export.library import with_precisions

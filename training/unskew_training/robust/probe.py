@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from unskew.arrays import Array
 from unskew.head import Head
+from unskew.support.arrays import Array
 from unskew_training.methods.probe import MAX_LOG_TRUST, Residual
 from unskew_training.robust.loop import Feed, Learner
 from unskew_training.robust.settings import Settings

@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 from torch import nn
 
-from unskew.arrays import Array
-from unskew.console import notice
-from unskew.evaluation import percent
+from unskew.evaluation.metrics import percent
+from unskew.support.arrays import Array
+from unskew.support.notices import notice
 from unskew_training.robust.checkpoints import Progress, Score
 from unskew_training.robust.loop import Examples, Learner, Objective, Run, snapshot
 from unskew_training.robust.settings import Recipe

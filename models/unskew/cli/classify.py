@@ -1,0 +1,37 @@
+"""`unskew classify`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from unskew.cli import options
+from unskew.cli.options import PATH, print_json
+from unskew.errors import ImageError
+from unskew.support.notices import progress
+
+
+@click.command()
+@click.argument("bundle", type=PATH)
+@click.argument("images", nargs=-1, required=True)
+@options.device
+@options.as_json
+def classify(bundle: Path, images: tuple[str, ...], device: str, as_json: bool) -> None:
+    """Classify image files. One that cannot be read fails alone."""
+    from unskew.classifier import predictor_of
+
+    answers = predictor_of(bundle, device).predict_each(images, str)
+    # On a terminal the lines themselves show progress.
+    shown = answers if sys.stdout.isatty() else progress(answers, "Classifying", len(images))
+    failed = False
+    for answer, path in zip(shown, images, strict=True):
+        if isinstance(answer, ImageError):
+            failed = True
+            click.echo(f"{path}: {answer}", err=True)
+            if as_json:
+                print_json({"path": path, "error": str(answer)})
+        elif as_json:
+            print_json({"path": path} | answer.prediction.to_dict())
+        else:
+            click.echo(f"{path}\t{answer.prediction.label}\t{max(answer.prediction.scores.values()):.3f}")
+    sys.exit(int(failed))

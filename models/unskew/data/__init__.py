@@ -1,0 +1,1 @@
+"""Reading DATA: tables, folders and layouts, the paths in them, and the images themselves."""

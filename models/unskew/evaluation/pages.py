@@ -1,0 +1,17 @@
+"""Rendering self-contained HTML pages. Everything a user wrote is escaped."""
+
+from pathlib import Path
+from typing import Any
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+
+from unskew.evaluation.metrics import percent
+from unskew.support.files import write_text
+
+
+def write_page(target: Path, package: str, template: str, **values: Any) -> None:
+    """Render a template of `package`, which may extend the core's `page.html`."""
+    loader = ChoiceLoader([PackageLoader(package), PackageLoader("unskew.evaluation")])
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment.filters["percent"] = percent
+    write_text(target, environment.get_template(template).render(values))

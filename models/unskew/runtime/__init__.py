@@ -1,0 +1,1 @@
+"""Running an encoder's graphs: from pixels and sentences to embeddings."""

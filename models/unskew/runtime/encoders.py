@@ -1,0 +1,153 @@
+"""Running an encoder's image and text graphs, from a bundle or from the export cache."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from unskew.errors import MissingPartError, NoCudaError, UnskewError
+from unskew.runtime.graphs import Graph, runtime
+from unskew.runtime.preprocessing import Preprocessing
+from unskew.runtime.tokenizing import SentenceTokenizer, Tokenizing
+from unskew.support.arrays import Array, unit
+from unskew.support.parallel import chunks, cpu_count
+
+TOKENIZER_FILE = "tokenizer.json"
+GRAPH_FILE = "graph.onnx"
+PREVIEW = "preview"
+# Best first. An int8 graph's operators exist only on the CPU.
+_PRECISIONS = {"cpu": ("int8", "fp32", "fp16"), "cuda": ("fp16", "fp32")}
+# A few fixed shapes, because CUDA keeps memory and tuning for each shape that it has seen.
+GPU_BATCH_SIZES = (1, 4, 16, 64)
+
+
+class GraphInfo(BaseModel, frozen=True):
+    """`digest` identifies the graph before a head was baked on. `cosine` is its agreement with the source model."""
+
+    digest: str
+    cosine: float
+
+
+class EncoderInfo(BaseModel, frozen=True):
+    name: str
+    revision: str
+    dimension: int
+    logit_scale: float
+    preprocessing: Preprocessing
+    tokenizing: Tokenizing | None = None
+    graphs: dict[str, GraphInfo] = {}
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """A folder of named graphs."""
+
+    folder: Path
+    info: EncoderInfo
+
+    def graph(self, name: str) -> Path:
+        if name not in self.info.graphs:
+            raise MissingPartError(f"the bundle has no {name!r} graph; it has {', '.join(self.info.graphs)}")
+        return self.folder / "graphs" / name / GRAPH_FILE
+
+    def image_digests(self) -> set[str]:
+        """The graphs whose embeddings the heads on this encoder take."""
+        return {graph.digest for name, graph in self.info.graphs.items() if name.startswith("image.")}
+
+    def precision_on(self, device: str) -> str | None:
+        return next((each for each in _PRECISIONS[device] if f"image.{each}" in self.info.graphs), None)
+
+
+class ImageEncoder:
+    """An image graph, loaded on a device. Safe to call from several threads.
+
+    On a CPU, most images a second come from `cores` callers side by side, each on one core; one image is quickest
+    `wide`, spread over all of them. `graph` names another graph than the device's best.
+    """
+
+    def __init__(
+        self, encoder: Encoder, device: str = "auto", cores: int | None = None, gpu: int = 0, graph: str | None = None
+    ) -> None:
+        if device not in ("auto", *_PRECISIONS):
+            raise UnskewError(f"unknown device {device!r}; use auto, cpu or cuda")
+        self.encoder = encoder
+        self.preprocessing = encoder.info.preprocessing
+        self.cores = cores or cpu_count()
+        self._remark, self._graph = "", graph
+        if device == "cuda" or (device == "auto" and runtime().cuda_is_installed()):
+            try:
+                self._load("cuda", gpu)
+                return
+            except NoCudaError as error:
+                if device == "cuda":
+                    raise
+                self._remark = f" ({error})"
+        self._load("cpu", gpu)
+
+    def _load(self, device: str, gpu: int) -> None:
+        precision = self.encoder.precision_on(device)
+        if precision is None:
+            raise NoCudaError(
+                f"{self.encoder.folder}: an int8-only bundle cannot run on CUDA; "
+                "fit it again with `unskew fit TASK --out BUNDLE --precision auto`"
+            )
+        self.device, self.precision, self.name = device, precision, self._graph or f"image.{precision}"
+        graph = self.encoder.graph(self.name)
+        if device == "cuda":
+            shapes = [(size, self.preprocessing.height, self.preprocessing.width, 3) for size in GPU_BATCH_SIZES]
+            self._session = runtime().cuda_graph(graph, gpu, shapes)
+        else:
+            self._session = runtime().cpu_graph(graph, 1)
+        # Batches gain nothing on a CPU, and int8 takes its scales from the whole input: alone, an image's answer
+        # cannot depend on its neighbours.
+        self.batch_size = GPU_BATCH_SIZES[-1] if device == "cuda" else 1
+
+    @cached_property
+    def _wide_session(self) -> Graph:
+        if self.device == "cuda" or self.cores == 1:
+            return self._session
+        return runtime().cpu_graph(self.encoder.graph(self.name), self.cores)
+
+    def describe(self) -> str:
+        return f"Running on {self.device} at {self.precision}{self._remark}."
+
+    def run(self, pixels: Sequence[Array] | Array, outputs: Sequence[str], *, wide: bool = False) -> list[Array]:
+        """Return each named output for images of shape (height, width, 3)."""
+        session = self._wide_session if wide else self._session
+        parts = [self._run_batch(session, batch, outputs) for batch in chunks(pixels, self.batch_size)]
+        return [np.concatenate(column) for column in zip(*parts, strict=True)]
+
+    def embed(self, pixels: Sequence[Array] | Array) -> Array:
+        return self.run(pixels, ["embedding"])[0]
+
+    def _run_batch(self, session: Graph, pixels: list[Array], outputs: Sequence[str]) -> list[Array]:
+        padded = session.run(outputs, {"pixels": padded_batch(pixels)})
+        results = [result[: len(pixels)] for result in padded]
+        if not all(np.isfinite(result).all() for result in results):
+            raise RuntimeError(f"the {self.precision} graph gave NaN or infinity; fit with --precision fp32")
+        return results
+
+
+def padded_batch(pixels: list[Array]) -> Array:
+    """Stack images, and add blank ones up to the next of the fixed batch sizes."""
+    batch = np.zeros((next(size for size in GPU_BATCH_SIZES if size >= len(pixels)), *pixels[0].shape), np.uint8)
+    batch[: len(pixels)] = pixels
+    return batch
+
+
+class TextEncoder:
+    """The text graph. It runs on the CPU whatever the device: sentences are few, and their vectors are kept."""
+
+    def __init__(self, encoder: Encoder, threads: int = 1) -> None:
+        graph = encoder.graph("text")
+        assert encoder.info.tokenizing is not None
+        self.tokenizer = SentenceTokenizer(encoder.folder / TOKENIZER_FILE, encoder.info.tokenizing)
+        # The weights are stored in fp16. Widening each as it is used, not all at loading, halves the memory.
+        self._session = runtime().cpu_graph(graph, threads, fold_constants=False)
+
+    def embed(self, sentences: Sequence[str]) -> Array:
+        """Unit vectors of shape (sentences, d)."""
+        return unit(self._session.run(["embedding"], {"tokens": self.tokenizer(sentences)})[0])

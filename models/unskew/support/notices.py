@@ -1,0 +1,64 @@
+"""Notices and progress. They go to the `unskew` logger, which prints nothing until a program gives it a handler."""
+
+import logging
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+T = TypeVar("T")
+
+_logger = logging.getLogger("unskew")
+_logger.addHandler(logging.NullHandler())
+
+
+def notice(message: str) -> None:
+    _logger.info(message)
+
+
+def warn(message: str) -> None:
+    """For what may make a result wrong, or other than the user expects."""
+    _logger.warning(message)
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(self.format(record), file=sys.stderr)
+
+
+@contextmanager
+def shown_on_stderr() -> Iterator[None]:
+    """For commands, whose stdout holds only results."""
+    handler, level, propagate = _Stderr(), _logger.level, _logger.propagate
+    _logger.addHandler(handler)
+    _logger.setLevel(logging.INFO)
+    _logger.propagate = False
+    try:
+        yield
+    finally:
+        _logger.removeHandler(handler)
+        _logger.setLevel(level)
+        _logger.propagate = propagate
+
+
+class _BarAsNotices:
+    def write(self, text: str) -> None:
+        if line := text.strip():
+            notice(line)
+
+    def flush(self) -> None:
+        """Each line has gone out already."""
+
+
+def progress(items: Iterable[T] | None, what: str, total: int | None = None, unit: str = "image") -> "tqdm[T]":
+    """Rate and ETA, once the work has lasted a moment: a bar on a command's terminal, else a notice now and then."""
+    from tqdm import tqdm
+
+    on_terminal = any(isinstance(handler, _Stderr) for handler in _logger.handlers) and sys.stderr.isatty()
+    style: dict[str, Any] = {"mininterval": 0.2} if on_terminal else {"mininterval": 10, "file": _BarAsNotices()}
+    return tqdm(items, desc=what, total=total, unit=unit, delay=2, smoothing=0.05, **style)

@@ -1,0 +1,64 @@
+"""Reading a task: from its YAML file, or from what a Python program gives."""
+
+import io
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+from unicodedata import normalize
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from unskew.errors import UnskewError, describe_invalid, first_line
+from unskew.results import Result
+from unskew.support.files import text_stream
+from unskew.support.public import StrPath
+from unskew.task import Task
+
+MAX_TASK_BYTES = 2_000_000
+
+# A task file's path, a list of class names, a mapping with the keys of a task file, or a draft.
+TaskSource: TypeAlias = StrPath | Iterable[str] | Mapping[str, Any] | Task | Result
+
+
+def as_task(source: TaskSource) -> Task:
+    if isinstance(source, Task):
+        return source
+    if isinstance(source, Result):
+        return _validated(source.to_dict().get("task"), "the draft")
+    if isinstance(source, str | os.PathLike):
+        return load_task(Path(source))
+    if not isinstance(source, Iterable):
+        raise UnskewError(f"expected class names, a task file's path or a mapping, not {type(source).__name__}")
+    return _validated(source, "the task") if isinstance(source, Mapping) else task_of(map(str, source), "the task")
+
+
+def task_of(labels: Iterable[str], source: object) -> Task:
+    """The task that has only these classes. `source` says where they came from, for messages."""
+    return _validated({"classes": list(labels)}, source)
+
+
+def _validated(document: Any, source: object) -> Task:
+    try:
+        return Task.model_validate(document)
+    except ValidationError as error:
+        raise UnskewError(f"{source}: {describe_invalid(error)}") from error
+
+
+def load_task(path: Path) -> Task:
+    if path.stat().st_size > MAX_TASK_BYTES:
+        raise UnskewError(f"{path}: a task file may have at most {MAX_TASK_BYTES:,} bytes")
+    # Text copied from a web page or typed on a Mac looks the same as any other, and must read the same.
+    text = normalize("NFC", text_stream(io.BytesIO(path.read_bytes()), path).read()).replace("\N{NO-BREAK SPACE}", " ")
+    try:
+        # The base loader leaves every scalar a string, so `no` and `1` are names.
+        document = YAML(typ="base", pure=True).load(text)
+    except MarkedYAMLError as error:
+        line = (error.problem_mark or error.context_mark).line + 1
+        raise UnskewError(f"{path}, line {line}: not valid YAML: {' '.join(str(error.problem).split())}") from error
+    except (YAMLError, RecursionError, TypeError) as error:
+        raise UnskewError(f"{path}: not valid YAML: {first_line(error)}") from error
+    task = _validated(document, path)
+    return task if "name" in task.model_fields_set else task.model_copy(update={"name": path.stem})

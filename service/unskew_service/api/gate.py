@@ -1,0 +1,112 @@
+"""The outermost layer, in front of BentoML's own routes too: the key, the known paths, and the limits on intake."""
+
+import asyncio
+import hashlib
+import hmac
+import time
+from collections.abc import Collection
+from contextlib import nullcontext
+
+from pydantic import SecretStr
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from unskew_service import limits, metrics
+from unskew_service.api.errors import error_reply
+from unskew_service.limits import Allowance
+
+_PROBES = frozenset({"/livez", "/healthz", "/readyz", "/health", "/metrics"})
+_KEYLESS_PAGE = "/ui"
+_MODEL_PATHS = frozenset({"/", "/v1/classify", "/v1/explain", "/v1/embeddings", "/embeddings"})
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, paths: Collection[str], api_key: SecretStr | None, queue_depth: int) -> None:
+        self._app = app
+        self._paths = paths
+        self._key_digest = hashlib.sha256(api_key.get_secret_value().encode()).digest() if api_key else None
+        self._queue = Allowance(queue_depth, "requests")
+        self._memory = Allowance(limits.MAX_HELD_BYTES, "large requests")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
+        elif scope["type"] == "lifespan" or scope["path"] in _PROBES:
+            await self._app(scope, receive, send)
+        else:
+            await self._count(scope, receive, send)
+
+    async def _count(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path, started, status = scope["path"], time.perf_counter(), 500
+        route = path if path in self._paths else "other"
+
+        async def noting_send(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                # Before the reply leaves, so that a caller who scrapes next finds the request counted.
+                status = message["status"]
+                metrics.REQUESTS.labels(route, status).inc()
+                metrics.REQUEST_SECONDS.labels(route).observe(time.perf_counter() - started)
+            await send(message)
+
+        try:
+            await self._admit(scope, receive, noting_send)
+        except HTTPException as refusal:
+            await error_reply(path, refusal)(scope, receive, noting_send)
+
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path, headers = scope["path"], Headers(scope=scope)
+        if path != _KEYLESS_PAGE:
+            self._check_key(headers.get("authorization", ""))
+        if path not in self._paths:
+            # Refused here, because BentoML's metrics would keep a series for every path that reached them.
+            raise HTTPException(404, "there is no such route; /docs lists them")
+        runs_model = path in _MODEL_PATHS and scope["method"] == "POST"
+        body = _Body(receive, self._memory, limits.MAX_IMAGE_BODY_BYTES if runs_model else limits.MAX_OTHER_BODY_BYTES)
+        body.check_size(int(headers.get("content-length", 0)))
+        try:
+            with self._queue.one() if runs_model else nullcontext():
+                async with asyncio.timeout(limits.REQUEST_SECONDS):
+                    await self._app(scope, body.receive, send)
+        except TimeoutError:
+            raise HTTPException(504, f"there was no answer within {limits.REQUEST_SECONDS} s; try again") from None
+        finally:
+            self._memory.give_back(body.size)
+
+    def _check_key(self, authorization: str) -> None:
+        if self._key_digest is None:
+            return
+        scheme, _, key = authorization.partition(" ")
+        # Digests, so that not even the key's length shows in the time taken.
+        matches = hmac.compare_digest(hashlib.sha256(key.strip().encode("latin-1")).digest(), self._key_digest)
+        if not matches or scheme.lower() != "bearer":
+            message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`"
+            raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+
+
+class _Body:
+    """Meters a body as it arrives, since a chunked one declares no length."""
+
+    def __init__(self, receive: Receive, memory: Allowance, most: int) -> None:
+        self._receive, self._memory, self._most = receive, memory, most
+        self._complete = False
+        self.size = 0
+
+    def check_size(self, size: int) -> None:
+        if size > self._most:
+            raise HTTPException(413, f"the body is over the limit of {self._most // limits.MIB} MiB; send less")
+
+    async def receive(self) -> Message:
+        try:
+            # A caller who stalls would otherwise keep its place in the queue.
+            async with asyncio.timeout(None if self._complete else limits.SILENCE_SECONDS):
+                message = await self._receive()
+        except TimeoutError:
+            raise HTTPException(408, f"no part of the body came for {limits.SILENCE_SECONDS} s") from None
+        self._complete = not message.get("more_body")
+        arrived = len(message.get("body", b""))
+        self.check_size(self.size + arrived)
+        self._memory.take(arrived)
+        self.size += arrived
+        return message

@@ -1,0 +1,105 @@
+"""The BentoML service. The supervisor and `bentoml build` import it too, so only a worker loads the model's code."""
+
+import os
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import bentoml
+from bentoml._internal.utils.analytics import usage_stats
+from pydantic import BaseModel
+
+from unskew_service.bento.placement import gpu_count, gpu_of_worker
+from unskew_service.bento.preflight import preflight
+from unskew_service.settings import Settings, from_environment
+
+if TYPE_CHECKING:
+    from unskew_service.api.context import Context
+
+# The `bentoml` command has read this variable, and kept the answer, before it imports a service.
+os.environ["BENTOML_DO_NOT_TRACK"] = "true"
+usage_stats.do_not_track.cache_clear()
+# NumPy only multiplies small matrices here, and would start a thread for each of the host's cores to do it.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+class BuildArguments(BaseModel):
+    """What a bento remembers from its build. `bundle` is relative to its source folder."""
+
+    gpus: int = 0
+    bundle: str | None = None
+
+
+def _settings() -> Settings:
+    settings, built = from_environment(Settings), bentoml.use_arguments(BuildArguments)
+    device = "cuda" if built.gpus and "device" not in settings.model_fields_set else settings.device
+    bundle = settings.bundle or (Path(__file__).parents[2] / built.bundle if built.bundle else None)
+    workers = settings.workers or max(gpu_count(device), 1)
+    return settings.model_copy(update={"device": device, "bundle": bundle, "workers": workers})
+
+
+settings = _settings()
+_gpus = max(gpu_count(settings.device), bentoml.use_arguments(BuildArguments).gpus)
+
+
+@cache
+def _context() -> "Context":
+    from unskew_service.api.context import Context
+
+    return Context(settings, gpu_of_worker(bentoml.server_context.worker_index or 1, gpu_count(settings.device)))
+
+
+class _GatedService(bentoml.Service[Any]):  # type: ignore[misc]
+    def to_asgi(self, is_main: bool = True) -> Any:
+        """Mount the routes, and put the gate outside BentoML's own middleware."""
+        from bentoml._internal.server.http.traffic import TimeoutMiddleware
+
+        from unskew_service.api.assembly import build_api, served_paths
+        from unskew_service.api.gate import Gate
+
+        api = build_api(_context())
+        self.mount_asgi_app(api)
+        app = super().to_asgi(is_main)
+        # It never cancels its timers, so each request would hold 5 kB until its time ran out. The gate has its own.
+        app.user_middleware = [each for each in app.user_middleware if each.cls is not TimeoutMiddleware]
+        return Gate(app, served_paths(api), settings.api_key, settings.queue_depth)
+
+
+_config: dict[str, Any] = {
+    "workers": settings.workers,
+    # BentoML's access log fails on a content type that is not UTF-8.
+    "logging": {"access": {"request_content_type": False, "response_content_type": False}},
+}
+if address := settings.model_dump(include={"host", "port"}, exclude_none=True):
+    _config["http"] = address
+if _gpus:
+    _config["resources"] = {"gpu": _gpus}
+
+
+@bentoml.service(name="unskew", service_class=_GatedService, **_config)
+class Unskew:
+    """Debiased zero-shot image classification."""
+
+    @bentoml.on_deployment
+    @staticmethod
+    def check() -> None:
+        """Runs once, in the supervisor, whose environment the workers inherit."""
+        os.environ |= {"UNSKEW_DEVICE": settings.device, "UNSKEW_WORKERS": str(settings.workers)}
+        if settings.bundle:
+            # Resolved now, so that a worker replaced after a link was switched still serves the same model.
+            os.environ["UNSKEW_BUNDLE"] = str(settings.bundle.resolve())
+        # With this set, BentoML leaves a dead worker dead, while the others go on passing the container's probes.
+        os.environ.pop("BENTOML_CONTAINERIZED", None)
+        preflight()
+
+    @bentoml.on_shutdown
+    def close(self) -> None:
+        _context().close()
+
+    def __metrics__(self, content: str) -> str:
+        return content + _context().monitor.metrics()
+
+    async def __is_ready__(self) -> bool:
+        return await _context().worker.is_healthy()
+
+    __is_alive__ = __is_ready__

@@ -1,0 +1,1 @@
+"""The commands of the [serve] extra. They only parse, call the library and print."""

@@ -1,0 +1,27 @@
+"""`unskew package`."""
+
+import os
+from pathlib import Path
+
+import click
+
+from unskew.cli import options
+from unskew.cli.options import PATH
+
+
+@click.command()
+@click.argument("bundle", type=PATH)
+@click.option("--gpu", is_flag=True, help="Ask for a GPU, and install the CUDA runtime in place of the CPU one.")
+@options.as_json
+def package(bundle: Path, gpu: bool, as_json: bool) -> None:
+    """Build a bento that holds a bundle, ready for `bentoml containerize`."""
+    os.environ["BENTOML_DO_NOT_TRACK"] = "true"
+    from unskew.support.notices import notice
+    from unskew_service.bento.building import build_bento
+
+    bento = build_bento(bundle, gpu=gpu)
+    if as_json:
+        options.print_json({"tag": str(bento.tag), "path": bento.path})
+    else:
+        click.echo(bento.tag)
+    notice(f"Next: `bentoml serve {bento.tag}` or `bentoml containerize {bento.tag}`.")

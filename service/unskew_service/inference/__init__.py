@@ -1,0 +1,1 @@
+"""One worker's model, and the sharing of its device among requests."""

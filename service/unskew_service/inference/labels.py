@@ -1,0 +1,118 @@
+"""Choosing, or making, the head that scores the labels of one request."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from unskew.bundle import Bundle
+from unskew.errors import LabelError, listed
+from unskew.head import Head
+from unskew.predictor import Answer, Prediction
+from unskew.support.names import fold
+from unskew.task import fill
+from unskew_service.inference.sentences import SentenceCache
+
+HeadName = Literal["main", "plain", "projection", "scenes"]
+
+# Each new sentence costs about a third of an image. This keeps the first request with new labels to seconds.
+MAX_SCENES = 128
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """A head, and the caller's spelling of each of its labels, in the caller's order."""
+
+    name: HeadName
+    head: Head
+    spellings: dict[str, str]
+    own_classes: bool
+
+    @property
+    def is_main(self) -> bool:
+        """Whether this is the model that was fitted, which the graph has baked in and monitoring watches."""
+        return self.own_classes and self.name == "main"
+
+    def predict(self, answer: Answer) -> Prediction:
+        """In the head's own labels."""
+        return answer.prediction if self.is_main else answer.by(self.head)
+
+    def as_sent(self, prediction: Prediction) -> Prediction:
+        # The logged answer to a repeated id may be an earlier model's, with other classes.
+        if prediction.scores.keys() != self.spellings.keys():
+            return prediction
+        scores = {spelling: prediction.scores[label] for label, spelling in self.spellings.items()}
+        return Prediction(self.spellings[prediction.label], scores)
+
+
+class Scorers:
+    def __init__(self, bundle: Bundle, sentences: SentenceCache) -> None:
+        self._bundle = bundle
+        self._sentences = sentences
+        self._class_ids = bundle.task.label_lookup()
+
+    async def choose(self, labels: Sequence[str] | None, *, plain: bool = False, template: str | None = None) -> Scorer:
+        """`template` has one `{}`, and words only labels that are not the bundle's classes."""
+        labels = labels or self._bundle.task.labels
+        class_ids = [self._class_ids.get(fold(label), "") for label in labels]
+        _refuse_twins(labels, class_ids if all(class_ids) else [fold(label) for label in labels])
+        if not all(class_ids):
+            return await self._for_other_labels(labels, plain, template)
+        name: HeadName = "plain" if plain else "main"
+        head = self._bundle.head(name)
+        is_whole = len(labels) == len(head.labels)
+        spellings = dict(zip(class_ids, labels, strict=True))
+        return Scorer(name, head if is_whole else _restricted(head, class_ids), spellings, is_whole)
+
+    def find(self, scorer: Scorer, name: str) -> str:
+        """The label of the scorer's head that a caller means by `name`."""
+        as_sent = {fold(spelling): label for label, spelling in scorer.spellings.items()}
+        label = as_sent.get(fold(name)) or self._class_ids.get(fold(name))
+        if label is None or label not in scorer.spellings:
+            raise LabelError(f"unknown class {shown(name)}; the classes are {listed(scorer.spellings.values())}")
+        return label
+
+    async def _for_other_labels(self, labels: Sequence[str], plain: bool, template: str | None) -> Scorer:
+        main = self._bundle.head("main")
+        contexts = self._contexts(MAX_SCENES // len(labels)) if main.sizes.max() > 1 and not plain else []
+        banks = [self._prompts(label, contexts, template) for label in labels]
+        names = [f"the label {shown(label)}" for label, bank in zip(labels, banks, strict=True) for _ in bank]
+        vectors = await self._sentences.embed([prompt for bank in banks for prompt in bank], names)
+        head = Head.from_banks(labels, np.split(vectors, len(labels)), self._bundle.manifest.encoder.logit_scale)
+        name: HeadName = "plain"
+        if not plain and (main.image_matrix is not None or main.text_matrix is not None):
+            name, head = "projection", head.projected(main.image_matrix, main.text_matrix)
+        return Scorer("scenes" if contexts else name, head, {label: label for label in labels}, own_classes=False)
+
+    def _contexts(self, most: int) -> list[str]:
+        """The task's attribute phrases: all, or the first few of every value. No phrase if a value would lack one."""
+        by_value = [phrases for values in self._bundle.task.attributes.values() for phrases in values.values()]
+        share = most if sum(map(len, by_value)) <= most else most // len(by_value)
+        return [phrase for phrases in by_value for phrase in phrases[:share]]
+
+    def _prompts(self, label: str, contexts: list[str], template: str | None) -> list[str]:
+        task, subject = self._bundle.task, label.strip()
+        if template:
+            return [template.replace("{}", f"{subject} {phrase}".strip()) for phrase in contexts or [""]]
+        return [fill(task.scenes[0], subject, phrase) for phrase in contexts] or [fill(task.template, subject)]
+
+
+def shown(text: str) -> str:
+    """Quote a caller's text by both its ends, which is where two long labels differ."""
+    return repr(text if len(text) <= 240 else f"{text[:160]} ... {text[-75:]}")
+
+
+def _refuse_twins(labels: Sequence[str], keys: Sequence[str]) -> None:
+    seen: dict[str, str] = {}
+    for label, key in zip(labels, keys, strict=True):
+        if key in seen:
+            raise LabelError(f"{shown(seen[key])} and {shown(label)} are the same label; keep one")
+        seen[key] = label
+
+
+def _restricted(head: Head, labels: Sequence[str]) -> Head:
+    kept = [head.labels.index(label) for label in labels]
+    banks = np.split(head.bank, head.starts[1:])
+    bank = np.concatenate([banks[index] for index in kept])
+    return replace(head, labels=tuple(labels), bank=bank, sizes=head.sizes[kept], offsets=head.offsets[kept])

@@ -1,0 +1,128 @@
+"""Sharing one device among requests."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+from unskew.predictor import Answer, Predictor
+from unskew.support.arrays import Array
+from unskew_service import metrics
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _Job:
+    """`run(wide)` does the job alone. One that has `pixels` may go into a batch."""
+
+    run: Callable[[bool], Any]
+    pixels: Array | None = None
+    future: Future[Any] = field(default_factory=Future)
+
+
+class Scheduler:
+    """Runs decoded images through the model, on a thread for each lane.
+
+    A GPU is one lane. It takes all that gathered during the last run as one batch, so a lone image never waits and
+    batches grow with the load. A CPU is a lane for each core; with fewer images than cores, one at a time runs wide,
+    over all of them. Classifications and other work take turns, so neither can starve the other.
+    """
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+        encoder = predictor.image_encoder
+        self._lanes = 1 if encoder.batch_size > 1 else encoder.cores
+        self._images: deque[_Job] = deque()
+        self._others: deque[_Job] = deque()
+        self._images_turn = True
+        self._busy_lanes = 0
+        self._closed = False
+        self._changed = threading.Condition()
+        self.last_run_failed = False
+        self._threads = [threading.Thread(target=self._serve, name="lane", daemon=True) for _ in range(self._lanes)]
+        for thread in self._threads:
+            thread.start()
+
+    @property
+    def alive(self) -> bool:
+        return all(thread.is_alive() for thread in self._threads)
+
+    def predict(self, pixels: Array) -> Future[Answer]:
+        return self._add(self._images, _Job(lambda wide: self._predict([pixels], wide)[0], pixels))
+
+    def run_alone(self, work: Callable[[bool], T]) -> Future[T]:
+        """Give `work(wide)` a turn on the device."""
+        return self._add(self._others, _Job(work))
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        for thread in self._threads:
+            thread.join()
+
+    def _add(self, queue: deque[_Job], job: _Job) -> Future[Any]:
+        with self._changed:
+            queue.append(job)
+            self._changed.notify()
+        return job.future
+
+    def _waiting(self) -> int:
+        return len(self._images) + len(self._others)
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._busy_lanes < self._lanes if self._waiting() else self._closed)
+                if not self._waiting():
+                    return
+                wide = not self._busy_lanes and self._waiting() < self._lanes
+                taken = self._lanes if wide else 1
+                self._busy_lanes += taken
+                jobs = self._next_jobs()
+            self._run([job for job in jobs if job.future.set_running_or_notify_cancel()], wide)
+            with self._changed:
+                self._busy_lanes -= taken
+                self._changed.notify_all()
+
+    def _next_jobs(self) -> list[_Job]:
+        takes_images = bool(self._images) and (self._images_turn or not self._others)
+        self._images_turn = not takes_images
+        if not takes_images:
+            return [self._others.popleft()]
+        count = min(len(self._images), self._predictor.image_encoder.batch_size)
+        return [self._images.popleft() for _ in range(count)]
+
+    def _run(self, jobs: list[_Job], wide: bool) -> None:
+        if len(jobs) > 1:
+            try:
+                answers = self._predict([job.pixels for job in jobs if job.pixels is not None], wide)
+            except Exception:
+                pass  # Each is run again below, so that only the image at fault gets the error.
+            else:
+                for job, answer in zip(jobs, answers, strict=True):
+                    job.future.set_result(answer)
+                return
+        for job in jobs:
+            _settle(job.future, partial(job.run, wide))
+
+    def _predict(self, pixels: list[Array], wide: bool) -> list[Answer]:
+        metrics.BATCH_SIZE.observe(len(pixels))
+        try:
+            answers = self._predictor.predict(pixels, wide=wide)
+        except Exception:
+            self.last_run_failed = True
+            raise
+        self.last_run_failed = False
+        return answers
+
+
+def _settle(future: Future[T], work: Callable[[], T]) -> None:
+    try:
+        future.set_result(work())
+    except Exception as error:
+        future.set_exception(error)

@@ -1,0 +1,73 @@
+"""Embedding callers' text, with the recent vectors kept."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
+import numpy as np
+
+from unskew.errors import LabelError
+from unskew.runtime.encoders import Encoder, TextEncoder
+from unskew.support.arrays import Array
+from unskew.support.parallel import chunks
+from unskew_service.limits import MAX_SENTENCE_LENGTH, Allowance
+
+CACHED_SENTENCES = 4096
+# Requests take turns chunk by chunk, so a long list of labels does not hold up a short one.
+_CHUNK = 8
+
+
+class SentenceCache:
+    """The text graph behind a least-recently-used cache. For use on the event loop only."""
+
+    def __init__(self, encoder: Encoder, cores: int, most_waiting: int, capacity: int = CACHED_SENTENCES) -> None:
+        self._encoder, self._cores, self._capacity = encoder, cores, capacity
+        self._vectors: OrderedDict[str, Array] = OrderedDict()
+        self._waiting = Allowance(most_waiting, "requests with new text")
+        self._thread = ThreadPoolExecutor(1, "text")
+
+    def __len__(self) -> int:
+        return len(self._vectors)
+
+    async def embed(self, sentences: Sequence[str], names: Sequence[str]) -> Array:
+        """Unit vectors of shape (sentences, d). An error about a sentence calls it by its entry in `names`."""
+        found = {sentence: self._vectors[sentence] for sentence in sentences if sentence in self._vectors}
+        self._keep(found)
+        if new := {sentence: name for sentence, name in zip(sentences, names, strict=True) if sentence not in found}:
+            loop = asyncio.get_running_loop()
+            with self._waiting.one():
+                await loop.run_in_executor(self._thread, self._check_lengths, new)
+                for chunk in chunks(new, _CHUNK):
+                    vectors = await loop.run_in_executor(self._thread, self._embed, chunk)
+                    found |= vectors
+                    self._keep(vectors)
+        return np.stack([found[sentence] for sentence in sentences])
+
+    @cached_property
+    def _text_encoder(self) -> TextEncoder:
+        # Loaded at first use: it is as large as the rest of a worker, and most services never need it.
+        return TextEncoder(self._encoder, self._cores)
+
+    def _check_lengths(self, names: dict[str, str]) -> None:
+        tokenizer = self._text_encoder.tokenizer
+        for sentence, name in names.items():
+            if len(sentence) > MAX_SENTENCE_LENGTH or not tokenizer.fits(sentence):
+                assert self._encoder.info.tokenizing is not None
+                most = self._encoder.info.tokenizing.length
+                raise LabelError(f"{name} is too long: the encoder reads {most} tokens, prompt included; shorten it")
+
+    def _embed(self, sentences: list[str]) -> dict[str, Array]:
+        # Callers who bring the same new labels at once queue behind one another, and only the first need pay.
+        known = {sentence: vector for sentence in sentences if (vector := self._vectors.get(sentence)) is not None}
+        if new := [sentence for sentence in sentences if sentence not in known]:
+            known |= {sentence: row.copy() for sentence, row in zip(new, self._text_encoder.embed(new), strict=True)}
+        return known
+
+    def _keep(self, vectors: dict[str, Array]) -> None:
+        for sentence, vector in vectors.items():
+            self._vectors[sentence] = vector
+            self._vectors.move_to_end(sentence)
+        while len(self._vectors) > self._capacity:
+            self._vectors.popitem(last=False)

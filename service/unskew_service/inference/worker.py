@@ -1,0 +1,103 @@
+"""One worker process's model and the threads around it: what every route answers with."""
+
+import asyncio
+import io
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from unskew.bundle import Bundle
+from unskew.data.images import decode
+from unskew.errors import UnskewError
+from unskew.head import Head
+from unskew.heatmaps import OVERLAY_SIDE, Attribution, Explainer, overlay
+from unskew.predictor import Answer, Predictor
+from unskew.support.arrays import Array
+from unskew.support.parallel import cpu_count
+from unskew_service.inference.labels import Scorers
+from unskew_service.inference.scheduler import Scheduler
+from unskew_service.inference.sentences import SentenceCache
+from unskew_service.limits import Allowance
+from unskew_service.settings import Settings
+
+Box = tuple[int, int, int, int]
+
+
+@dataclass(frozen=True)
+class Explained:
+    explanation: Attribution
+    box: Box
+    png: bytes | None
+
+
+def load_predictor(settings: Settings, gpu: int = 0) -> Predictor:
+    if settings.bundle is None:
+        raise UnskewError("there is no bundle to serve: set UNSKEW_BUNDLE, or run `unskew serve BUNDLE`")
+    cores = max(cpu_count() // (settings.workers or 1), 1)
+    return Predictor(Bundle.open(settings.bundle), settings.device, cores, gpu)
+
+
+class Worker:
+    def __init__(self, predictor: Predictor, settings: Settings) -> None:
+        self.predictor = predictor
+        self.bundle = predictor.bundle
+        cores = predictor.image_encoder.cores
+        # Slow kinds of request get part of the queue and a thread of their own, which leaves room to classify.
+        share = max(settings.queue_depth // 4, 1)
+        self.sentences = SentenceCache(self.bundle.encoder, cores, share)
+        self.scorers = Scorers(self.bundle, self.sentences)
+        self._explanations = Allowance(share, "explanations")
+        self._painter = ThreadPoolExecutor(1, "explain")
+        # One to spare, so that a huge photo does not hold up the small ones behind it.
+        self._decoders = ThreadPoolExecutor(cores + 1, "decode")
+        self._scheduler = Scheduler(predictor)
+        preprocessing = predictor.preprocessing
+        self._blank = np.zeros((preprocessing.height, preprocessing.width, 3), np.uint8)
+        # A lone image runs on a session of its own, which the first caller should not wait for.
+        self._scheduler.predict(self._blank).result()
+
+    async def answer(self, image: bytes, *, exact: bool = False) -> Answer:
+        """Decode in full first, so that a bad image never reaches a batch."""
+        pixels = await asyncio.wrap_future(self._decoders.submit(self.predictor.preprocessing.load, image))
+        if exact and self.predictor.preview:
+            turn = self._scheduler.run_alone(lambda wide: self.predictor.predict([pixels], wide=wide, exact=True)[0])
+            return await asyncio.wrap_future(turn)
+        return await asyncio.wrap_future(self._scheduler.predict(pixels))
+
+    async def explain(self, image: bytes, head: Head, target: str | None, *, paint: bool) -> Explained:
+        with self._explanations.one():
+            explainer, pixels, box = await asyncio.wrap_future(self._painter.submit(self._prepare, image))
+            turn = self._scheduler.run_alone(lambda wide: explainer.explain(pixels, head, target, wide=wide))
+            explanation = await asyncio.wrap_future(turn)
+            if not paint:
+                return Explained(explanation, box, None)
+            png = await asyncio.wrap_future(self._painter.submit(_paint, image, box, explanation.heatmap))
+            return Explained(explanation, box, png)
+
+    async def is_healthy(self) -> bool:
+        """A failed run may have been one image's fault or the device's, so try the device again."""
+        if self._scheduler.alive and self._scheduler.last_run_failed:
+            with suppress(Exception):
+                await asyncio.wrap_future(self._scheduler.predict(self._blank))
+        return self._scheduler.alive and not self._scheduler.last_run_failed
+
+    def close(self) -> None:
+        self._scheduler.close()
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self.predictor)
+
+    def _prepare(self, image: bytes) -> tuple[Explainer, Array, Box]:
+        preprocessing = self.predictor.preprocessing
+        picture = preprocessing.decode(image)
+        return self._explainer, preprocessing.pixels(picture), preprocessing.box(picture.size)
+
+
+def _paint(image: bytes, box: Box, heatmap: Array) -> bytes:
+    buffer = io.BytesIO()
+    overlay(decode(image, OVERLAY_SIDE), box, heatmap).save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()

@@ -1,0 +1,39 @@
+"""`unskew fit`."""
+
+from typing import Any
+
+import click
+
+import unskew
+from unskew.cli import options
+from unskew.cli.options import PATH
+from unskew_training.cli import shared
+from unskew_training.fit.api import Precision
+from unskew_training.methods.catalogue import METHODS
+
+
+@options.calling(unskew.fit)
+@click.argument("task", type=PATH)
+@click.option("--out", type=PATH, required=True, metavar="BUNDLE", help="Where to write the bundle.")
+@click.option("--method", type=click.Choice(METHODS, case_sensitive=False), help="How to debias.")
+@shared.encoder
+@click.option(
+    "--precision",
+    type=options.choice(Precision),
+    help="Of the image graph; auto stores int8 for CPUs and fp16 for GPUs.",
+)
+@click.option("--fast", is_flag=True, help="On a CPU, answer easy images from a first pass at a lower resolution.")
+@click.option("--labelled", type=PATH, metavar="DATA", help="Images to choose, adjust and calibrate the head with.")
+@click.option("--unlabelled", type=PATH, metavar="DATA", help="Images to self-train on.")
+@click.option("--keywords", type=PATH, metavar="audit.json", help="Debias against what an audit found.")
+@click.option("--max-scenes", type=int, help="Past this, fewer scenes are used.")
+@options.split
+@options.group_by
+@options.columns
+@options.seed
+@options.device
+@options.force
+@options.as_json
+def fit(as_json: bool, **arguments: Any) -> None:
+    """Make a debiased classifier from a task file."""
+    options.show_report(unskew.fit(**arguments), as_json)

@@ -1,0 +1,1 @@
+"""From a task, and whatever images there are, to a bundle."""

@@ -1,0 +1,55 @@
+"""`unskew.fit`."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from annotated_types import Ge
+
+from unskew.errors import ArgumentError
+from unskew.support.public import Device, Seed, public
+from unskew_training.defaults import ENCODER, MAX_SCENES
+from unskew_training.fit.request import FitRequest
+from unskew_training.methods.catalogue import METHODS
+
+if TYPE_CHECKING:
+    from unskew.classifier import Classifier
+    from unskew.data.datasets import Data
+    from unskew.results import Result
+    from unskew.support.public import StrPath
+    from unskew.task_sources import TaskSource
+
+Precision = Literal["auto", "fp32", "fp16", "int8"]
+
+
+@public
+def fit(
+    task: "TaskSource",
+    *,
+    out: "StrPath | None" = None,
+    labelled: "Data | None" = None,
+    unlabelled: "Data | None" = None,
+    method: str = "auto",
+    encoder: str = ENCODER,
+    precision: Precision = "auto",
+    fast: bool = False,
+    keywords: "StrPath | Result | None" = None,
+    max_scenes: Annotated[int, Ge(4)] = MAX_SCENES,
+    split: str | None = None,
+    group_by: str | None = None,
+    columns: dict[str, str] | None = None,
+    seed: Seed = 0,
+    device: Device = "auto",
+    force: bool = False,
+) -> "Classifier":
+    """Make a debiased classifier from class names, a task file's path, a mapping with its keys, or a draft.
+
+    Without `out`, the bundle lasts as long as the classifier does, and `Classifier.save` keeps it.
+    `keywords` is an audit, or its audit.json. What the fit found is in the classifier's `report`.
+    """
+    request = FitRequest(**locals())
+    if method not in METHODS:
+        raise ArgumentError("method", f"should be one of {', '.join(METHODS)}, not {method!r}")
+    if method == "keywords" and keywords is None:
+        raise ArgumentError("method", "--method keywords needs --keywords audit.json")
+    from unskew_training.fit.job import run_fit
+
+    return run_fit(request)
