@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import ValidationError
 from safetensors.numpy import load_file, save_file
 
+from unskew.decision import SCOPE_HEAD, DecisionRule
 from unskew.errors import MissingPartError, UnskewError, describe_invalid
 from unskew.head import Head
 from unskew.manifest import FORMAT_VERSION, HeadInfo, Manifest, content_id
@@ -58,6 +59,13 @@ class Bundle:
     @property
     def encoder(self) -> Encoder:
         return Encoder(self.folder, self.manifest.encoder)
+
+    @property
+    def rule(self) -> DecisionRule:
+        """For the main head's answers."""
+        bound, labels = self.manifest.error_bound, self.head("main").labels
+        thresholds = None if bound is None else np.array([bound.thresholds[label] for label in labels])
+        return DecisionRule(self.heads.get(SCOPE_HEAD), thresholds)
 
     def head(self, name: str) -> Head:
         if name not in self.heads:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from unskew.runtime.encoders import EncoderInfo
 from unskew.task import Task
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class HeadInfo(BaseModel, frozen=True):
@@ -26,6 +26,27 @@ class Reference(BaseModel, frozen=True):
     attributes: dict[str, float] = {}
 
 
+class BoundedGroup(BaseModel, frozen=True):
+    """`count` labels of the group set the thresholds. If they were too few to promise anything, it `needs` more."""
+
+    label: str
+    attribute: str | None
+    count: int
+    needs: int
+
+
+class ErrorBound(BaseModel, frozen=True):
+    """In each group that needs no more labels, at most `max_error` of the images get a wrong answer that is accepted.
+
+    `thresholds` holds, by class, the probability from which the class cannot be ruled out.
+    """
+
+    max_error: float
+    thresholds: dict[str, float]
+    groups: list[BoundedGroup]
+    inferred: bool
+
+
 class Provenance(BaseModel, frozen=True):
     """How a bundle's heads came to be. `fast_margin` is the clearance below which a preview's answer is redone."""
 
@@ -37,6 +58,7 @@ class Provenance(BaseModel, frozen=True):
     evaluation: dict[str, Any] | None = None
     reference: Reference | None = None
     fast_margin: float | None = None
+    error_bound: ErrorBound | None = None
 
 
 class Manifest(Provenance, frozen=True):

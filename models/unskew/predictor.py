@@ -10,6 +10,7 @@ from scipy.special import softmax
 
 from unskew.bundle import Bundle
 from unskew.data.sources import ImageSource
+from unskew.decision import Decision
 from unskew.errors import ImageError, UnskewError
 from unskew.head import Head
 from unskew.runtime.embedding import Embedder
@@ -25,13 +26,24 @@ _MIN_PROBE_COSINE = 0.99
 
 @dataclass(frozen=True)
 class Prediction:
-    """The likeliest class, and every class's probability in the task's order."""
+    """The likeliest class, and every class's probability in the task's order.
+
+    `decision` says whether to stand by the label. If it is `unsure`, `candidates` holds the classes that are still in
+    question, likeliest first.
+    """
 
     label: str
     scores: dict[str, float]
+    decision: Decision = "accept"
+    candidates: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        return {"label": self.label, "scores": self.scores}
+        return {
+            "label": self.label,
+            "scores": self.scores,
+            "decision": self.decision,
+            "candidates": list(self.candidates),
+        }
 
 
 def prediction_from(labels: Sequence[str], logits: Array) -> Prediction:
@@ -43,8 +55,8 @@ def prediction_from(labels: Sequence[str], logits: Array) -> Prediction:
 class Answer:
     """The main head's prediction, and the raw embedding for the other heads.
 
-    An embedding that is not `exact` is fast mode's first pass. It settles which label the main head and the `attribute`
-    head give, and is too rough for any other head, and to be stored.
+    An embedding that is not `exact` is fast mode's first pass. It settles the main head's label and decision and the
+    `attribute` head's label, and is too rough for any other head, and to be stored.
     """
 
     prediction: Prediction
@@ -61,6 +73,7 @@ class Predictor:
     def __init__(self, bundle: Bundle, device: str = "auto", cores: int | None = None, gpu: int = 0) -> None:
         self.bundle = bundle
         self.labels = bundle.head("main").labels
+        self._rule = bundle.rule
         self.image_encoder = ImageEncoder(bundle.encoder, device, cores, gpu)
         self.preprocessing = self.image_encoder.preprocessing
         self.embedder = Embedder.around(self.image_encoder)
@@ -94,12 +107,21 @@ class Predictor:
 
     def doubtful(self, previews: Array) -> list[int]:
         """The rows of the preview's embeddings that lie too near to another answer to be trusted."""
-        heads = list(filter(None, [self.bundle.head("main"), self.bundle.attribute_head()]))
+        heads = list(filter(None, [self.bundle.head("main"), self.bundle.attribute_head(), self._rule.scope]))
         margin = self.bundle.manifest.fast_margin or 0
         return [row for row, each in enumerate(previews) if any(head.clearance(each) < margin for head in heads)]
 
     def answers(self, embeddings: Array, logits: Array) -> list[Answer]:
-        return [Answer(prediction_from(self.labels, row), x) for x, row in zip(embeddings, logits, strict=True)]
+        probabilities = softmax(logits.astype(np.float64), axis=1)
+        decisions, in_question = self._rule.decide(embeddings, probabilities), self._rule.in_question(probabilities)
+
+        def answer(row: int) -> Answer:
+            prediction = prediction_from(self.labels, logits[row])
+            unsettled = [self.labels[index] for index in np.flatnonzero(in_question[row]) if decisions[row] == "unsure"]
+            candidates = tuple(sorted(unsettled, key=prediction.scores.__getitem__, reverse=True))
+            return Answer(replace(prediction, decision=decisions[row], candidates=candidates), embeddings[row])
+
+        return list(map(answer, range(len(logits))))
 
     def predict_each(
         self, items: Iterable[T], read: Callable[[T], ImageSource], *, exact: bool = False

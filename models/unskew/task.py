@@ -18,7 +18,7 @@ from pydantic import (
 from unskew.errors import UnskewError, listed
 from unskew.support.names import fold
 
-TASK_VERSION = 1
+TASK_VERSION = 2
 DEFAULT_TEMPLATE = "a photo of a {class}."
 DEFAULT_SCENE = "a photo of a {class} {attribute}."
 DEFAULT_KIND = "attribute"
@@ -106,6 +106,7 @@ class Task(_Section):
     attributes: dict[Text, dict[Text, Phrases]] = {}
     scenes: Phrases = Field(default=[DEFAULT_SCENE], min_length=1)
     contrasts: Contrasts = Contrasts()
+    outsiders: Phrases = []
 
     @field_validator("version")
     @classmethod

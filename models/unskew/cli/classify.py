@@ -8,7 +8,7 @@ import click
 from unskew.cli import options
 from unskew.cli.options import PATH, print_json
 from unskew.errors import ImageError
-from unskew.support.notices import progress
+from unskew.support.notices import notice, progress
 
 
 @click.command()
@@ -33,5 +33,9 @@ def classify(bundle: Path, images: tuple[str, ...], device: str, as_json: bool) 
         elif as_json:
             print_json({"path": path} | answer.prediction.to_dict())
         else:
-            click.echo(f"{path}\t{answer.prediction.label}\t{max(answer.prediction.scores.values()):.3f}")
+            prediction = answer.prediction
+            click.echo(f"{path}\t{prediction.label}\t{max(prediction.scores.values()):.3f}")
+            # On stderr, because programs read these lines as three columns.
+            if prediction.decision != "accept":
+                notice(f"{path}: {prediction.decision.replace('_', ' ')}")
     sys.exit(int(failed))
