@@ -75,7 +75,7 @@ def test_a_file_reads_the_same_however_it_was_saved(load, content):
         ("classes: [a, b]\ntemplate: a photo of {}", "must hold {class}"),
         ("classes: [a, b]\nscenes: ['a {class}']", "must hold {class} and {attribute}"),
         ("classes: [a, b]\nattributes: {x: [y], kind: {z: [w]}}", "write every entry as"),
-        ("classes: [a, b]\nversion: 2", "upgrade unskew"),
+        ("classes: [a, b]\nversion: 3", "upgrade unskew"),
         ("classes:\n\t- a", "line 2: not valid YAML"),
         ("classes: " + "[" * 3000, "not valid YAML"),
         (tiny.encoded(tiny.noise_image(0)), "not a text file"),
