@@ -21,7 +21,7 @@ from unskew.bundle import Bundle
 from unskew.data.datasets import load_dataset
 from unskew.predictor import Prediction, Predictor
 from unskew.support.parallel import chunks
-from unskew_service.monitoring.entries import Entry, Feedback, ModelInfo
+from unskew_service.monitoring.entries import Feedback, LogEntry, ModelInfo
 from unskew_service.monitoring.monitor import Monitor
 from unskew_service.monitoring.settings import MonitorSettings
 from unskew_service.monitoring.store import PredictionLog
@@ -93,7 +93,7 @@ def fill(url, model, rows, days):
         main, plain = chance.choices(answers, k=2)
         supplied, inferred = chance.choices(model.attributes, k=2)
         moment = now - days * DAY * (1 - row / rows)
-        return Entry(
+        return LogEntry(
             uuid.uuid4().hex, model.id, 64 * "0", main, plain, supplied if row % 2 else None, inferred, time=moment
         )
 

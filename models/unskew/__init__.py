@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from unskew.errors import ImageError, MissingExtraError, UnskewError
 
 if TYPE_CHECKING:
-    from unskew_service.scoring.api import score
     from unskew_training.audit.api import audit
     from unskew_training.robust.api import train
 
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
     from unskew.evaluation.report import Evaluation
     from unskew.explanation import Explanation
     from unskew.predictor import Prediction
+    from unskew_service.scoring.api import score
     from unskew_training.drafting.api import draft
     from unskew_training.fit.api import fit
 

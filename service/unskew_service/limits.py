@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from starlette.exceptions import HTTPException
-
 from unskew.data.sources import MAX_IMAGE_BYTES
 
 MIB = 2**20
@@ -21,8 +19,12 @@ SILENCE_SECONDS = 30
 REQUEST_SECONDS = 600
 
 
+class BusyError(Exception):
+    """A worker holds as much of something as it may. The request itself is sound."""
+
+
 class Allowance:
-    """A quantity that requests share. Past it, they get 429 at once. For use on the event loop only."""
+    """A quantity that requests share. Past it, they are refused at once. For use on the event loop only."""
 
     def __init__(self, most: int, what: str) -> None:
         self._left = most
@@ -30,7 +32,7 @@ class Allowance:
 
     def take(self, amount: int) -> None:
         if amount > self._left:
-            raise HTTPException(429, f"too many {self._what} are waiting; retry shortly", {"Retry-After": "1"})
+            raise BusyError(f"too many {self._what} are waiting; retry shortly")
         self._left -= amount
 
     def give_back(self, amount: int) -> None:

@@ -9,7 +9,7 @@ PREDICTIONS = Counter(
     "Images answered. `label` is empty where the caller chose the labels.",
     ["model", "head", "label"],
 )
-REQUESTS = Counter("unskew_requests_total", "Requests answered, probes and scrapes aside.", ["route", "status"])
+REQUESTS = Counter("unskew_requests_total", "Requests answered, health checks and scrapes aside.", ["route", "status"])
 REQUEST_SECONDS = Histogram(
     "unskew_request_duration_seconds",
     "Time from a request's headers to the end of its reply.",

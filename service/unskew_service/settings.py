@@ -11,7 +11,7 @@ from unskew.errors import UnskewError
 S = TypeVar("S", bound=BaseSettings)
 
 
-class Settings(BaseSettings):
+class ServiceSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="UNSKEW_", env_ignore_empty=True, frozen=True)
 
     bundle: Path | None = None

@@ -7,15 +7,15 @@ from typing import Any
 from unskew.predictor import Answer, Prediction
 from unskew_service import metrics
 from unskew_service.api.fetching import Fetcher
-from unskew_service.inference.labels import Scorer
+from unskew_service.inference.labels import ChosenHead
 from unskew_service.inference.worker import Worker, load_predictor
 from unskew_service.monitoring.monitor import Monitor
 from unskew_service.monitoring.settings import MonitorSettings
-from unskew_service.settings import Settings, from_environment
+from unskew_service.settings import ServiceSettings, from_environment
 
 
 class Context:
-    def __init__(self, settings: Settings, gpu: int) -> None:
+    def __init__(self, settings: ServiceSettings, gpu: int) -> None:
         predictor = load_predictor(settings, gpu)
         self.settings = settings
         self.worker = Worker(predictor, settings)
@@ -28,23 +28,23 @@ class Context:
             metrics.PREDICTIONS.labels(predictor.bundle.id, "main", label)
 
     async def log(
-        self, answer: Answer, image: bytes, scorer: Scorer, id: str | None = None, attribute: str | None = None
+        self, answer: Answer, image: bytes, chosen: ChosenHead, id: str | None = None, attribute: str | None = None
     ) -> dict[str, Any]:
         """Log and count a prediction. Return its reply, which for a repeated id is the first one."""
-        scored = Answer(scorer.predict(answer), answer.embedding)
+        scored = Answer(chosen.predict(answer), answer.embedding)
         writing = self._log_writers.submit(
-            self.monitor.record, scored, image, id=id, attribute=attribute, other_labels=not scorer.is_main
+            self.monitor.record, scored, image, id=id, attribute=attribute, other_labels=not chosen.is_main
         )
         entry = await asyncio.wrap_future(writing)
-        label = answer.prediction.label if scorer.is_main else ""
-        metrics.PREDICTIONS.labels(self.worker.bundle.id, scorer.name, label).inc()
-        return reply_fields(entry.id, entry.model, scorer, entry.prediction)
+        label = answer.prediction.label if chosen.is_main else ""
+        metrics.PREDICTIONS.labels(self.worker.bundle.id, chosen.name, label).inc()
+        return reply_fields(entry.id, entry.model, chosen, entry.prediction)
 
     def close(self) -> None:
         self.worker.close()
         self.monitor.close()
 
 
-def reply_fields(id: str, model: str, scorer: Scorer, prediction: Prediction) -> dict[str, Any]:
-    reply = {"id": id, **vars(scorer.as_sent(prediction)), "model": model, "head": scorer.name}
-    return reply if scorer.own_classes else reply | {"validated": False}
+def reply_fields(id: str, model: str, chosen: ChosenHead, prediction: Prediction) -> dict[str, Any]:
+    reply = {"id": id, **vars(chosen.as_sent(prediction)), "model": model, "head": chosen.name}
+    return reply if chosen.own_classes else reply | {"validated": False}

@@ -9,10 +9,11 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 
 from unskew.errors import ImageError, TooLargeError, UnskewError
+from unskew_service.limits import BusyError
 from unskew_service.monitoring.entries import ConflictError
 
 OPENAI_PATHS = frozenset({"/v1/embeddings", "/embeddings", "/v1/models"})
-EXPECTED_ERRORS = (HTTPException, RequestValidationError, UnskewError, ClientDisconnect)
+EXPECTED_ERRORS = (HTTPException, BusyError, RequestValidationError, UnskewError, ClientDisconnect)
 
 _MEANINGS = {
     400: "The body or the image cannot be read.",
@@ -48,6 +49,8 @@ def documented(*statuses: int, model: type[BaseModel] = Error) -> dict[int | str
 
 
 def error_reply(path: str, error: Exception) -> JSONResponse:
+    if isinstance(error, BusyError):
+        error = HTTPException(429, str(error), {"Retry-After": "1"})
     status, message = _status_and_message(error)
     if status == 422 and (path == "/" or path in OPENAI_PATHS):
         status = 400  # What both wire formats use, and what their clients raise BadRequestError for.

@@ -14,9 +14,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from unskew_service import limits, metrics
 from unskew_service.api.errors import error_reply
-from unskew_service.limits import Allowance
+from unskew_service.limits import Allowance, BusyError
 
-_PROBES = frozenset({"/livez", "/healthz", "/readyz", "/health", "/metrics"})
+_HEALTH_PATHS = frozenset({"/livez", "/healthz", "/readyz", "/health", "/metrics"})
 _KEYLESS_PAGE = "/ui"
 _MODEL_PATHS = frozenset({"/", "/v1/classify", "/v1/explain", "/v1/embeddings", "/embeddings"})
 
@@ -32,7 +32,7 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":
             await send({"type": "websocket.close"})
-        elif scope["type"] == "lifespan" or scope["path"] in _PROBES:
+        elif scope["type"] == "lifespan" or scope["path"] in _HEALTH_PATHS:
             await self._app(scope, receive, send)
         else:
             await self._count(scope, receive, send)
@@ -52,7 +52,7 @@ class Gate:
 
         try:
             await self._admit(scope, receive, noting_send)
-        except HTTPException as refusal:
+        except (HTTPException, BusyError) as refusal:
             await error_reply(path, refusal)(scope, receive, noting_send)
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -70,9 +70,9 @@ def huggingface_routes(context: Context) -> APIRouter:
         """Every label's probability, best first."""
         asked = validated(ZeroShotRequest, await read_fields(request, "inputs"))
         parameters = asked.parameters
-        scorer = await worker.scorers.choose(parameters.candidate_labels, template=parameters.hypothesis_template)
+        chosen = await worker.heads.choose(parameters.candidate_labels, template=parameters.hypothesis_template)
         async with context.fetcher.content(asked.inputs) as image:
-            reply = await context.log(await worker.answer(image, exact=not scorer.is_main), image, scorer)
+            reply = await context.log(await worker.answer(image, exact=not chosen.is_main), image, chosen)
         ranked = sorted(reply.pop("scores").items(), key=lambda pair: -pair[1])
         return JSONResponse([reply | {"label": label, "score": score} for label, score in ranked])
 

@@ -24,11 +24,11 @@ def native_routes(context: Context) -> APIRouter:
     async def classify(request: Request) -> Response:
         """Classify one image."""
         asked = validated(ClassifyRequest, await read_fields(request, "image"))
-        scorer = await worker.scorers.choose(asked.labels)
-        plain = await worker.scorers.choose(asked.labels, plain=True) if asked.plain else None
+        chosen = await worker.heads.choose(asked.labels)
+        plain = await worker.heads.choose(asked.labels, plain=True) if asked.plain else None
         async with context.fetcher.content(asked.image) as image:
-            answer = await worker.answer(image, exact=asked.plain or not scorer.is_main)
-            reply = await context.log(answer, image, scorer, asked.id, asked.attribute)
+            answer = await worker.answer(image, exact=asked.plain or not chosen.is_main)
+            reply = await context.log(answer, image, chosen, asked.id, asked.attribute)
         return JSONResponse(reply | {"plain": vars(plain.as_sent(plain.predict(answer)))} if plain else reply)
 
     @router.post(
@@ -40,21 +40,21 @@ def native_routes(context: Context) -> APIRouter:
     async def explain(request: Request) -> Response:
         """Classify one image and map what speaks for the answer. With `Accept: image/png`, paint the map over it."""
         asked = validated(ExplainRequest, await read_fields(request, "image"))
-        scorer = await worker.scorers.choose(asked.labels, plain=asked.plain)
-        target = worker.scorers.find(scorer, asked.target) if asked.target else None
+        chosen = await worker.heads.choose(asked.labels, plain=asked.plain)
+        target = worker.heads.find(chosen, asked.target) if asked.target else None
         paint = _prefers_png(request.headers.get("accept", ""))
         async with context.fetcher.content(asked.image) as image:
-            explained = await worker.explain(image, scorer.head, target, paint=paint)
+            explained = await worker.explain(image, chosen.head, target, paint=paint)
             explanation, prediction_id = explained.explanation, asked.id or uuid.uuid4().hex
             if not asked.plain:
-                await context.log(explanation.answer, image, scorer, prediction_id, asked.attribute)
+                await context.log(explanation.answer, image, chosen, prediction_id, asked.attribute)
         # Never the logged answer to a repeated id: the map is this model's.
-        reply = reply_fields(prediction_id, worker.bundle.id, scorer, scorer.predict(explanation.answer))
+        reply = reply_fields(prediction_id, worker.bundle.id, chosen, chosen.predict(explanation.answer))
         if explained.png is not None:
             headers = {f"X-Unskew-{name.title()}": quote(reply[name]) for name in ("id", "label", "model")}
             return Response(explained.png, media_type="image/png", headers=headers)
         where = {"heatmap": explanation.heatmap.tolist(), "box": explained.box}
-        return JSONResponse(reply | {"target": scorer.spellings[explanation.target]} | where)
+        return JSONResponse(reply | {"target": chosen.spellings[explanation.target]} | where)
 
     @router.get("/model", responses=documented(401))
     async def model() -> dict[str, Any]:

@@ -9,9 +9,10 @@ import bentoml
 from bentoml._internal.utils.analytics import usage_stats
 from pydantic import BaseModel
 
+from unskew_service.bento.image import ServingImage
 from unskew_service.bento.placement import gpu_count, gpu_of_worker
 from unskew_service.bento.preflight import preflight
-from unskew_service.settings import Settings, from_environment
+from unskew_service.settings import ServiceSettings, from_environment
 
 if TYPE_CHECKING:
     from unskew_service.api.context import Context
@@ -30,8 +31,8 @@ class BuildArguments(BaseModel):
     bundle: str | None = None
 
 
-def _settings() -> Settings:
-    settings, built = from_environment(Settings), bentoml.use_arguments(BuildArguments)
+def _settings() -> ServiceSettings:
+    settings, built = from_environment(ServiceSettings), bentoml.use_arguments(BuildArguments)
     device = "cuda" if built.gpus and "device" not in settings.model_fields_set else settings.device
     bundle = settings.bundle or (Path(__file__).parents[2] / built.bundle if built.bundle else None)
     workers = settings.workers or max(gpu_count(device), 1)
@@ -67,6 +68,7 @@ class _GatedService(bentoml.Service[Any]):  # type: ignore[misc]
 
 _config: dict[str, Any] = {
     "workers": settings.workers,
+    "image": ServingImage(gpu=bool(bentoml.use_arguments(BuildArguments).gpus)),
     # BentoML's access log fails on a content type that is not UTF-8.
     "logging": {"access": {"request_content_type": False, "response_content_type": False}},
 }
@@ -88,7 +90,7 @@ class Unskew:
         if settings.bundle:
             # Resolved now, so that a worker replaced after a link was switched still serves the same model.
             os.environ["UNSKEW_BUNDLE"] = str(settings.bundle.resolve())
-        # With this set, BentoML leaves a dead worker dead, while the others go on passing the container's probes.
+        # With this set, BentoML leaves a dead worker dead, while the others go on passing the container's health checks.
         os.environ.pop("BENTOML_CONTAINERIZED", None)
         preflight()
 

@@ -4,11 +4,9 @@ import logging
 import re
 import shutil
 import tempfile
-from importlib import metadata
 from pathlib import Path
 
 import bentoml
-from packaging.requirements import Requirement
 
 import unskew
 import unskew_service
@@ -36,7 +34,6 @@ def build_bento(path: Path, *, gpu: bool) -> bentoml.Bento:
             labels={"model": bundle.id},
             build_ctx=folder,
             args={"bundle": _BUNDLE_FOLDER, "gpus": int(gpu)},
-            python={"packages": _requirements("gpu" if gpu else "cpu"), "lock_packages": False},
         )
 
 
@@ -50,17 +47,3 @@ def _name(task_name: str, gpu: bool) -> str:
     """Valid both as a bento's name and as an image's."""
     words = re.findall(r"[a-z0-9]+", task_name.lower()[:40])
     return "-".join(["unskew", *words, *(["gpu"] if gpu else [])])
-
-
-def _requirements(runtime: str) -> list[str]:
-    """The serving dependencies, each pinned to the version installed here, if one is."""
-    lines = []
-    for requirement in map(Requirement, metadata.requires("unskew") or []):
-        marker = requirement.marker
-        if marker is None or any(marker.evaluate({"extra": extra}) for extra in (runtime, "serve", "postgres")):
-            requirement.marker = None
-            for installed in metadata.distributions(name=requirement.name):
-                requirement.specifier = Requirement(f"{requirement.name}=={installed.version}").specifier
-                break
-            lines.append(str(requirement))
-    return list(dict.fromkeys(lines))

@@ -5,12 +5,12 @@ import socket
 import tempfile
 
 from unskew.errors import UnskewError
-from unskew_service.settings import Settings, from_environment
+from unskew_service.settings import ServiceSettings, from_environment
 
 
 def launch() -> None:
     """Serve until SIGTERM or Ctrl-C."""
-    settings = from_environment(Settings)
+    settings = from_environment(ServiceSettings)
     port = settings.port or 3000
     os.environ["UNSKEW_HOST"] = host = _free_address(settings.host or "127.0.0.1", port)
     # BentoML keeps its workers' metrics in its home and wipes them at start, so two services must not share one.

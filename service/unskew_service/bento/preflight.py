@@ -12,7 +12,7 @@ from pathlib import Path
 import unskew
 from unskew.errors import UnskewError, first_line
 from unskew.support.notices import notice, shown_on_stderr
-from unskew_service.settings import Settings, from_environment
+from unskew_service.settings import ServiceSettings, from_environment
 
 
 def preflight() -> None:
@@ -39,7 +39,7 @@ def _try_everything() -> None:
     from unskew_service.monitoring.monitor import prepare_store
     from unskew_service.monitoring.settings import MonitorSettings
 
-    settings = from_environment(Settings)
+    settings = from_environment(ServiceSettings)
     predictor = load_predictor(settings)
     store = prepare_store(from_environment(MonitorSettings), predictor.bundle)
     notice(f"Serving {predictor.bundle.task.name}, model {predictor.bundle.id}. {predictor.describe()}")

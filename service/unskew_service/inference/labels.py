@@ -21,7 +21,7 @@ MAX_SCENES = 128
 
 
 @dataclass(frozen=True)
-class Scorer:
+class ChosenHead:
     """A head, and the caller's spelling of each of its labels, in the caller's order."""
 
     name: HeadName
@@ -46,13 +46,15 @@ class Scorer:
         return Prediction(self.spellings[prediction.label], scores)
 
 
-class Scorers:
+class HeadChooser:
     def __init__(self, bundle: Bundle, sentences: SentenceCache) -> None:
         self._bundle = bundle
         self._sentences = sentences
         self._class_ids = bundle.task.label_lookup()
 
-    async def choose(self, labels: Sequence[str] | None, *, plain: bool = False, template: str | None = None) -> Scorer:
+    async def choose(
+        self, labels: Sequence[str] | None, *, plain: bool = False, template: str | None = None
+    ) -> ChosenHead:
         """`template` has one `{}`, and words only labels that are not the bundle's classes."""
         labels = labels or self._bundle.task.labels
         class_ids = [self._class_ids.get(fold(label), "") for label in labels]
@@ -63,17 +65,17 @@ class Scorers:
         head = self._bundle.head(name)
         is_whole = len(labels) == len(head.labels)
         spellings = dict(zip(class_ids, labels, strict=True))
-        return Scorer(name, head if is_whole else _restricted(head, class_ids), spellings, is_whole)
+        return ChosenHead(name, head if is_whole else _restricted(head, class_ids), spellings, is_whole)
 
-    def find(self, scorer: Scorer, name: str) -> str:
-        """The label of the scorer's head that a caller means by `name`."""
-        as_sent = {fold(spelling): label for label, spelling in scorer.spellings.items()}
+    def find(self, chosen: ChosenHead, name: str) -> str:
+        """The label of the chosen's head that a caller means by `name`."""
+        as_sent = {fold(spelling): label for label, spelling in chosen.spellings.items()}
         label = as_sent.get(fold(name)) or self._class_ids.get(fold(name))
-        if label is None or label not in scorer.spellings:
-            raise LabelError(f"unknown class {shown(name)}; the classes are {listed(scorer.spellings.values())}")
+        if label is None or label not in chosen.spellings:
+            raise LabelError(f"unknown class {shown(name)}; the classes are {listed(chosen.spellings.values())}")
         return label
 
-    async def _for_other_labels(self, labels: Sequence[str], plain: bool, template: str | None) -> Scorer:
+    async def _for_other_labels(self, labels: Sequence[str], plain: bool, template: str | None) -> ChosenHead:
         main = self._bundle.head("main")
         contexts = self._contexts(MAX_SCENES // len(labels)) if main.sizes.max() > 1 and not plain else []
         banks = [self._prompts(label, contexts, template) for label in labels]
@@ -83,7 +85,7 @@ class Scorers:
         name: HeadName = "plain"
         if not plain and (main.image_matrix is not None or main.text_matrix is not None):
             name, head = "projection", head.projected(main.image_matrix, main.text_matrix)
-        return Scorer("scenes" if contexts else name, head, {label: label for label in labels}, own_classes=False)
+        return ChosenHead("scenes" if contexts else name, head, {label: label for label in labels}, own_classes=False)
 
     def _contexts(self, most: int) -> list[str]:
         """The task's attribute phrases: all, or the first few of every value. No phrase if a value would lack one."""

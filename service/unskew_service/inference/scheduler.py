@@ -16,8 +16,8 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class _Job:
-    """`run(wide)` does the job alone. One that has `pixels` may go into a batch."""
+class _Turn:
+    """`run(wide)` does the work alone. One that has `pixels` may go into a batch."""
 
     run: Callable[[bool], Any]
     pixels: Array | None = None
@@ -36,8 +36,8 @@ class Scheduler:
         self._predictor = predictor
         encoder = predictor.image_encoder
         self._lanes = 1 if encoder.batch_size > 1 else encoder.cores
-        self._images: deque[_Job] = deque()
-        self._others: deque[_Job] = deque()
+        self._images: deque[_Turn] = deque()
+        self._others: deque[_Turn] = deque()
         self._images_turn = True
         self._busy_lanes = 0
         self._closed = False
@@ -52,11 +52,11 @@ class Scheduler:
         return all(thread.is_alive() for thread in self._threads)
 
     def predict(self, pixels: Array) -> Future[Answer]:
-        return self._add(self._images, _Job(lambda wide: self._predict([pixels], wide)[0], pixels))
+        return self._add(self._images, _Turn(lambda wide: self._predict([pixels], wide)[0], pixels))
 
     def run_alone(self, work: Callable[[bool], T]) -> Future[T]:
         """Give `work(wide)` a turn on the device."""
-        return self._add(self._others, _Job(work))
+        return self._add(self._others, _Turn(work))
 
     def close(self) -> None:
         with self._changed:
@@ -65,11 +65,11 @@ class Scheduler:
         for thread in self._threads:
             thread.join()
 
-    def _add(self, queue: deque[_Job], job: _Job) -> Future[Any]:
+    def _add(self, queue: deque[_Turn], turn: _Turn) -> Future[Any]:
         with self._changed:
-            queue.append(job)
+            queue.append(turn)
             self._changed.notify()
-        return job.future
+        return turn.future
 
     def _waiting(self) -> int:
         return len(self._images) + len(self._others)
@@ -83,13 +83,13 @@ class Scheduler:
                 wide = not self._busy_lanes and self._waiting() < self._lanes
                 taken = self._lanes if wide else 1
                 self._busy_lanes += taken
-                jobs = self._next_jobs()
-            self._run([job for job in jobs if job.future.set_running_or_notify_cancel()], wide)
+                turns = self._next_turns()
+            self._run([turn for turn in turns if turn.future.set_running_or_notify_cancel()], wide)
             with self._changed:
                 self._busy_lanes -= taken
                 self._changed.notify_all()
 
-    def _next_jobs(self) -> list[_Job]:
+    def _next_turns(self) -> list[_Turn]:
         takes_images = bool(self._images) and (self._images_turn or not self._others)
         self._images_turn = not takes_images
         if not takes_images:
@@ -97,18 +97,18 @@ class Scheduler:
         count = min(len(self._images), self._predictor.image_encoder.batch_size)
         return [self._images.popleft() for _ in range(count)]
 
-    def _run(self, jobs: list[_Job], wide: bool) -> None:
-        if len(jobs) > 1:
+    def _run(self, turns: list[_Turn], wide: bool) -> None:
+        if len(turns) > 1:
             try:
-                answers = self._predict([job.pixels for job in jobs if job.pixels is not None], wide)
+                answers = self._predict([turn.pixels for turn in turns if turn.pixels is not None], wide)
             except Exception:
                 pass  # Each is run again below, so that only the image at fault gets the error.
             else:
-                for job, answer in zip(jobs, answers, strict=True):
-                    job.future.set_result(answer)
+                for turn, answer in zip(turns, answers, strict=True):
+                    turn.future.set_result(answer)
                 return
-        for job in jobs:
-            _settle(job.future, partial(job.run, wide))
+        for turn in turns:
+            _settle(turn.future, partial(turn.run, wide))
 
     def _predict(self, pixels: list[Array], wide: bool) -> list[Answer]:
         metrics.BATCH_SIZE.observe(len(pixels))

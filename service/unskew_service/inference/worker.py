@@ -17,11 +17,11 @@ from unskew.heatmaps import OVERLAY_SIDE, Attribution, Explainer, overlay
 from unskew.predictor import Answer, Predictor
 from unskew.support.arrays import Array
 from unskew.support.parallel import cpu_count
-from unskew_service.inference.labels import Scorers
+from unskew_service.inference.labels import HeadChooser
 from unskew_service.inference.scheduler import Scheduler
 from unskew_service.inference.sentences import SentenceCache
 from unskew_service.limits import Allowance
-from unskew_service.settings import Settings
+from unskew_service.settings import ServiceSettings
 
 Box = tuple[int, int, int, int]
 
@@ -33,7 +33,7 @@ class Explained:
     png: bytes | None
 
 
-def load_predictor(settings: Settings, gpu: int = 0) -> Predictor:
+def load_predictor(settings: ServiceSettings, gpu: int = 0) -> Predictor:
     if settings.bundle is None:
         raise UnskewError("there is no bundle to serve: set UNSKEW_BUNDLE, or run `unskew serve BUNDLE`")
     cores = max(cpu_count() // (settings.workers or 1), 1)
@@ -41,14 +41,14 @@ def load_predictor(settings: Settings, gpu: int = 0) -> Predictor:
 
 
 class Worker:
-    def __init__(self, predictor: Predictor, settings: Settings) -> None:
+    def __init__(self, predictor: Predictor, settings: ServiceSettings) -> None:
         self.predictor = predictor
         self.bundle = predictor.bundle
         cores = predictor.image_encoder.cores
         # Slow kinds of request get part of the queue and a thread of their own, which leaves room to classify.
         share = max(settings.queue_depth // 4, 1)
         self.sentences = SentenceCache(self.bundle.encoder, cores, share)
-        self.scorers = Scorers(self.bundle, self.sentences)
+        self.heads = HeadChooser(self.bundle, self.sentences)
         self._explanations = Allowance(share, "explanations")
         self._painter = ThreadPoolExecutor(1, "explain")
         # One to spare, so that a huge photo does not hold up the small ones behind it.

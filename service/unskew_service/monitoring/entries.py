@@ -50,7 +50,7 @@ class ModelInfo:
 
 
 @dataclass(frozen=True)
-class Entry:
+class LogEntry:
     """One prediction. `other_labels` marks an answer over the caller's own labels, which counts for no group.
 
     `graph_digest` identifies the graph that `embedding` came from.
@@ -76,7 +76,7 @@ class Entry:
     def attribute_source(self) -> AttributeSource:
         return "supplied" if self.supplied_attribute else "inferred" if self.inferred_attribute else "none"
 
-    def conflicts_with(self, first: "Entry") -> bool:
+    def conflicts_with(self, first: "LogEntry") -> bool:
         """Whether `first`, logged under the same id, answered another question."""
         same_labels = self.prediction.scores.keys() == first.prediction.scores.keys()
         return self.image_sha256 != first.image_sha256 or (
@@ -92,7 +92,7 @@ class Feedback:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FeedbackOutcome:
     """What became of one item of feedback."""
 
     id: str | None
@@ -113,11 +113,11 @@ def make_entry(
     other_labels: bool = False,
     infer_attribute: bool = True,
     graph: str | None = None,
-) -> Entry:
+) -> LogEntry:
     """Add the other heads' answers to the main one. `graph` names the graph that ran, if the embedding is kept."""
     plain = None if other_labels else bundle.heads.get("plain")
     attribute_head = bundle.attribute_head() if infer_attribute else None
-    return Entry(
+    return LogEntry(
         checked_id(id) or uuid.uuid4().hex,
         bundle.id,
         image_sha256,
@@ -131,7 +131,9 @@ def make_entry(
     )
 
 
-def label_all(items: Sequence[Any], label: Callable[[Sequence[Feedback]], list[Outcome]]) -> list[Outcome]:
+def label_all(
+    items: Sequence[Any], label: Callable[[Sequence[Feedback]], list[FeedbackOutcome]]
+) -> list[FeedbackOutcome]:
     """Pass the well-formed items to `label`, and return an outcome for every item, in order."""
     parsed = [_parse_feedback(item) for item in items]
     valid = [each for each in parsed if isinstance(each, Feedback)]
@@ -139,9 +141,9 @@ def label_all(items: Sequence[Any], label: Callable[[Sequence[Feedback]], list[O
     return [next(outcomes) if isinstance(each, Feedback) else each for each in parsed]
 
 
-def _parse_feedback(item: Any) -> Feedback | Outcome:
+def _parse_feedback(item: Any) -> Feedback | FeedbackOutcome:
     if not isinstance(item, dict):
-        return Outcome(None, "invalid", 'feedback is an object such as {"id": "...", "label": "..."}')
+        return FeedbackOutcome(None, "invalid", 'feedback is an object such as {"id": "...", "label": "..."}')
     id = None
     try:
         id = checked_id(item.get("id"))
@@ -150,7 +152,7 @@ def _parse_feedback(item: Any) -> Feedback | Outcome:
             raise UnskewError(f"the {'id' if id is None else 'label'} is missing")
         return Feedback(id, label, checked_attribute(attribute))
     except UnskewError as error:
-        return Outcome(id, "invalid", str(error))
+        return FeedbackOutcome(id, "invalid", str(error))
 
 
 def checked_id(value: object) -> str | None:

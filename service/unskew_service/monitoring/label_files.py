@@ -11,17 +11,17 @@ from unskew.data.tables import read_table
 from unskew.errors import UnskewError, first_line
 from unskew.support.notices import progress
 from unskew.support.parallel import chunks
-from unskew_service.monitoring.entries import Outcome, label_all
+from unskew_service.monitoring.entries import FeedbackOutcome, label_all
 from unskew_service.monitoring.store import existing_log
 
 _ROWS_A_BATCH = 500
 _TIMEOUT_SECONDS = 60
 
 Item = dict[str, str]
-Send = Callable[[list[Item]], list[Outcome]]
+Send = Callable[[list[Item]], list[FeedbackOutcome]]
 
 
-def send_file(path: Path, send: Send) -> Iterator[tuple[str, Outcome]]:
+def send_file(path: Path, send: Send) -> Iterator[tuple[str, FeedbackOutcome]]:
     """Yield each row's place and outcome. The whole file is read first, so a damaged one changes nothing."""
     with path.open("rb") as file:
         rows = [
@@ -43,7 +43,7 @@ def to_service(url: str) -> Iterator[Send]:
     key = os.environ.get("UNSKEW_API_KEY")
     headers = {b"Authorization": f"Bearer {key.strip()}".encode()} if key else {}
 
-    def send(items: list[Item]) -> list[Outcome]:
+    def send(items: list[Item]) -> list[FeedbackOutcome]:
         try:
             reply = client.post(f"{url.rstrip('/')}/v1/feedback", json=items)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
@@ -51,7 +51,7 @@ def to_service(url: str) -> Iterator[Send]:
         try:
             if reply.is_error:
                 raise UnskewError(f"{url} answered {reply.status_code}: {reply.json()['error']}")
-            return [Outcome(item["id"], item["status"], item.get("error")) for item in reply.json()]
+            return [FeedbackOutcome(item["id"], item["status"], item.get("error")) for item in reply.json()]
         except (ValueError, KeyError, TypeError) as error:
             raise UnskewError(f"{url} answered {reply.status_code}, but not as unskew does; check --url") from error
 

@@ -15,7 +15,7 @@ from unskew.errors import UnskewError
 from unskew.manifest import Reference
 from unskew.predictor import Answer, Predictor
 from unskew_service.monitoring.database import NewerStoreError, StoreError
-from unskew_service.monitoring.entries import ConflictError, Entry, Feedback, ModelInfo, Outcome, make_entry
+from unskew_service.monitoring.entries import ConflictError, Feedback, FeedbackOutcome, LogEntry, ModelInfo, make_entry
 from unskew_service.monitoring.gauges import exposition
 from unskew_service.monitoring.reports import LiveReport, live_report
 from unskew_service.monitoring.settings import MonitorSettings
@@ -72,7 +72,7 @@ class Monitor:
         id: str | None = None,
         attribute: str | None = None,
         other_labels: bool = False,
-    ) -> Entry:
+    ) -> LogEntry:
         """Log an answer durably, and return the one to reply with: for an id that was seen before, the first."""
         entry = make_entry(
             self._bundle,
@@ -92,7 +92,7 @@ class Monitor:
             raise ConflictError(f"the id {entry.id!r} was already used for another image or other labels; use a new id")
         return first
 
-    def label(self, items: Sequence[Feedback]) -> list[Outcome]:
+    def label(self, items: Sequence[Feedback]) -> list[FeedbackOutcome]:
         return self._ask(lambda: self._log.label(items))
 
     def report(self, model: str | None = None, days: float | None = None) -> LiveReport:
@@ -120,7 +120,7 @@ class Monitor:
         reference = self._bundle.manifest.reference
         return reference and (reference if self.settings.infer_attribute else Reference(classes=reference.classes))
 
-    def _first_logged(self, entry: Entry) -> Entry | None:
+    def _first_logged(self, entry: LogEntry) -> LogEntry | None:
         if (started := time.monotonic()) < self._skip_until:
             return None
         try:

@@ -18,7 +18,7 @@ from unskew.support.parallel import chunks
 from unskew_service.monitoring import tallies
 from unskew_service.monitoring.attribute_groups import AttributeGroups
 from unskew_service.monitoring.database import Database, upsert
-from unskew_service.monitoring.entries import Entry, Feedback, ModelInfo, Outcome
+from unskew_service.monitoring.entries import Feedback, FeedbackOutcome, LogEntry, ModelInfo
 from unskew_service.monitoring.schema import attribute_slots, models, predictions
 from unskew_service.monitoring.schema import tallies as tally_table
 from unskew_service.monitoring.tallies import DAY, TRAFFIC, Counts, Row
@@ -64,7 +64,7 @@ class PredictionLog:
         with self.database.transaction():
             pass
 
-    def add(self, model: ModelInfo, entries: Sequence[Entry]) -> list[Entry]:
+    def add(self, model: ModelInfo, entries: Sequence[LogEntry]) -> list[LogEntry]:
         """Log the model's entries whose ids are new. Return, for each, the entry that the log holds under its id."""
         if not entries:
             return []
@@ -81,7 +81,7 @@ class PredictionLog:
         self._registered.add(model.id)
         return [held[entry.id] for entry in entries]
 
-    def label(self, items: Sequence[Feedback]) -> list[Outcome]:
+    def label(self, items: Sequence[Feedback]) -> list[FeedbackOutcome]:
         """Apply feedback in order. An item without an attribute leaves the attribute as it was."""
         with self.database.transaction(writes=True) as connection:
             infos = {info.id: info for info in _models(connection)}
@@ -91,7 +91,9 @@ class PredictionLog:
             outcomes = [
                 _apply(item, row, infos[row["model"]], groups[row["model"]])
                 if (row := after.get(item.id)) and row["model"] in infos
-                else Outcome(item.id, "unknown_id", f"no prediction has the id {item.id!r}; it may have expired")
+                else FeedbackOutcome(
+                    item.id, "unknown_id", f"no prediction has the id {item.id!r}; it may have expired"
+                )
                 for item in items
             ]
             if changed := [id for id in after if after[id] != before[id]]:
@@ -190,16 +192,18 @@ def _rows(connection: sa.Connection, ids: Sequence[str], *, lock: bool = False) 
         yield from connection.execute(query.with_for_update() if lock else query).mappings()
 
 
-def _apply(item: Feedback, row: dict[str, Any], model: ModelInfo, groups: AttributeGroups) -> Outcome:
+def _apply(item: Feedback, row: dict[str, Any], model: ModelInfo, groups: AttributeGroups) -> FeedbackOutcome:
     """Write one item of feedback into `row`."""
     lookup = {fold(label): label for label in row["scores"]} if row["other_labels"] else model.label_lookup
     label = lookup.get(fold(item.label))
     if label is None:
-        return Outcome(item.id, "unknown_label", f"unknown label {item.label!r}; use one of {listed(row['scores'])}")
+        return FeedbackOutcome(
+            item.id, "unknown_label", f"unknown label {item.label!r}; use one of {listed(row['scores'])}"
+        )
     new_attribute = item.attribute if fold(item.attribute or "") != fold(row["true_attribute"] or "") else None
     if label == row["true_label"] and not new_attribute:
-        return Outcome(item.id, "unchanged")
-    outcome = Outcome(item.id, "corrected" if row["true_label"] else "recorded")
+        return FeedbackOutcome(item.id, "unchanged")
+    outcome = FeedbackOutcome(item.id, "corrected" if row["true_label"] else "recorded")
     row |= {"true_label": label, "labelled_at": time.time()}
     if new_attribute:
         group = groups.group_of(new_attribute)
@@ -207,7 +211,7 @@ def _apply(item: Feedback, row: dict[str, Any], model: ModelInfo, groups: Attrib
     return outcome
 
 
-def _row(entry: Entry, groups: AttributeGroups) -> dict[str, Any]:
+def _row(entry: LogEntry, groups: AttributeGroups) -> dict[str, Any]:
     supplied = entry.supplied_attribute and groups.group_of(entry.supplied_attribute)
     return {
         "id": entry.id,
@@ -237,9 +241,9 @@ def _record(row: Row) -> dict[str, Any]:
     return {key: row[key] for key in row if key != "mix_attribute"} | times | {"embedding": embedding}
 
 
-def _entry(row: Row) -> Entry:
+def _entry(row: Row) -> LogEntry:
     same = ("id", "time", "model", "image_sha256", "other_labels", "supplied_attribute", "inferred_attribute")
-    return Entry(
+    return LogEntry(
         **{name: row[name] for name in same},
         prediction=Prediction(row["label"], row["scores"]),
         plain=row["plain_label"] and Prediction(row["plain_label"], row["plain_scores"]),

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from unskew.support.files import staged
-from unskew_service.scoring.output import Job, Output
+from unskew_service.scoring.output import Output, ScoringJob
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?")
 
 
-def write_csv(output: Output, job: Job, target: Path) -> None:
+def export_csv(output: Output, job: ScoringJob, target: Path) -> None:
     """Each class's score gets a column, `scores.CLASS`. Embeddings are left out."""
     # Without the byte-order mark, Excel reads UTF-8 as a local code page.
     with staged(target) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:

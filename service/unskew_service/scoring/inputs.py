@@ -48,7 +48,7 @@ class Listing:
 
 
 @contextmanager
-def list_inputs(arguments: Sequence[str], task: Task) -> Iterator[Listing]:
+def list_inputs(arguments: Sequence[str], task: Task, columns: Mapping[str, str] | None = None) -> Iterator[Listing]:
     sources = [absolute(argument) for argument in arguments]
     if len(sources) == 1 and _is_table(sources[0]):
         files, path = locate(sources[0])

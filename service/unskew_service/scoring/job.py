@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 from unskew.errors import UnskewError
 from unskew.support.notices import notice, progress
-from unskew.task import Task
 from unskew_service.scoring.engines import Engine
-from unskew_service.scoring.inputs import list_inputs
-from unskew_service.scoring.output import Job, Output, Settings
+from unskew_service.scoring.inputs import Listing
+from unskew_service.scoring.output import Output, RowOptions, ScoringJob
 from unskew_service.scoring.planning import plan_job, resume_job
 from unskew_service.scoring.scorer import Step
 
@@ -24,25 +23,23 @@ class Run:
 
 def prepare(
     output: Output,
-    inputs: Sequence[str],
-    task: Task,
-    settings: Settings,
+    listing: Listing,
+    options: RowOptions,
     *,
     part_size: int | None,
     retry_errors: bool,
     force: bool,
-) -> tuple[Job, list[int]]:
+) -> tuple[ScoringJob, list[int]]:
     """Return the job and the parts that are still to do. With no finished part there is nothing to mix with."""
-    with list_inputs(inputs, task) as listing:
-        if force or not output.finished():
-            job = plan_job(output, listing, settings, part_size)
-            return job, list(range(len(job.weights)))
-        job, pending = resume_job(output, listing, settings, retry_errors)
+    if force or not output.finished():
+        job = plan_job(output, listing, options, part_size)
+        return job, list(range(len(job.weights)))
+    job, pending = resume_job(output, listing, options, retry_errors)
     notice(f"Resuming: {len(pending):,} of {len(job.weights):,} parts are still to do.")
     return job, pending
 
 
-def score_parts(engine: Engine, output: Output, job: Job, parts: Sequence[int]) -> Run:
+def score_parts(engine: Engine, output: Output, job: ScoringJob, parts: Sequence[int]) -> Run:
     if not parts:
         return Run(0, 0.0)
     started = time.perf_counter()
@@ -53,7 +50,7 @@ def score_parts(engine: Engine, output: Output, job: Job, parts: Sequence[int]) 
     return Run(images, seconds)
 
 
-def _with_progress(steps: Iterable[Step], job: Job, weight: int) -> int:
+def _with_progress(steps: Iterable[Step], job: ScoringJob, weight: int) -> int:
     """Take all steps and count their images. How many images shards hold is estimated from the bytes read so far."""
     images = done = 0
     with progress(None, "Scoring", weight if job.kind == "images" else None) as bar:

@@ -6,9 +6,9 @@ from unskew.bundle import Bundle
 from unskew.errors import UnskewError
 from unskew.predictor import Prediction
 from unskew.support.notices import notice, progress
-from unskew_service.monitoring.entries import Entry, ModelInfo, checked_attribute
+from unskew_service.monitoring.entries import LogEntry, ModelInfo, checked_attribute
 from unskew_service.monitoring.store import PredictionLog
-from unskew_service.scoring.output import Job, Output
+from unskew_service.scoring.output import Output, ScoringJob
 from unskew_service.scoring.truths import Truths
 
 _COLUMNS = ("prediction_id", "image_sha256", "label", "scores", "plain_label", "plain_scores", "attribute")
@@ -20,7 +20,7 @@ def check_store(url: str) -> None:
         log.check()
 
 
-def log_answers(output: Output, job: Job, bundle: Bundle, url: str) -> None:
+def log_answers(output: Output, job: ScoringJob, bundle: Bundle, url: str) -> None:
     """The log keeps the first entry for an id, so doing this again counts nothing twice."""
     model, truths, count = ModelInfo.of(bundle), Truths(output, job, bundle.task), 0
     with PredictionLog(url) as log:
@@ -30,10 +30,10 @@ def log_answers(output: Output, job: Job, bundle: Bundle, url: str) -> None:
         notice(f"{log.location} holds the job's {count:,} answers.")
 
 
-def _entry(job: Job, row: dict[str, Any], truths: Truths) -> Entry:
+def _entry(job: ScoringJob, row: dict[str, Any], truths: Truths) -> LogEntry:
     # The log's groups are of the task's first kind of attribute.
     supplied, inferred = (None, None) if job.group_by else (_loggable(truths.attribute(row)), row["attribute"])
-    return Entry(
+    return LogEntry(
         id=row["prediction_id"],
         model=job.model,
         image_sha256=row["image_sha256"],

@@ -22,7 +22,7 @@ _OBJECT_STORES = ("s3://", "s3a://", "gs://", "gcs://", "abfs://", "az://")
 _PART = re.compile(r"part-(\d{7,})\.parquet")
 
 
-class Settings(BaseModel, frozen=True):
+class RowOptions(BaseModel, frozen=True):
     """What decides the rows, besides the inputs. One output has one of these."""
 
     model: str
@@ -30,7 +30,7 @@ class Settings(BaseModel, frozen=True):
     group_by: str | None
 
 
-class Job(Settings, frozen=True):
+class ScoringJob(RowOptions, frozen=True):
     """`weights` has each part's share of the work: its images, or its shard's bytes."""
 
     format_version: int = FORMAT_VERSION
@@ -58,20 +58,20 @@ class Output:
             self._remove("_job/drafts")
             yield self
 
-    def read_job(self) -> Job | None:
+    def read_job(self) -> ScoringJob | None:
         name = f"{self.location}/_job/job.json"
         try:
             document = json.loads(self._read("_job/job.json"))
             if (version := document["format_version"]) > FORMAT_VERSION:
                 raise UnskewError(f"{name}: format version {version} is newer than this release reads; upgrade unskew")
-            return Job.model_validate(document)
+            return ScoringJob.model_validate(document)
         except FileNotFoundError:
             return None
         except (ValueError, KeyError, TypeError) as error:
             cause = describe_invalid(error) if isinstance(error, ValidationError) else first_line(error)
             raise UnskewError(f"{name}: damaged ({cause}); name a new --out, or pass --force") from error
 
-    def start(self, job: Job) -> None:
+    def start(self, job: ScoringJob) -> None:
         """Replace the folder's job. The old parts go first, so that a kill cannot leave them under the new job."""
         for part in self.finished():
             self._remove(_part_name(part))

@@ -10,7 +10,7 @@ import pyarrow as pa
 from unskew.errors import UnskewError
 from unskew.support.notices import progress
 from unskew_service.scoring.inputs import Entry, Listing
-from unskew_service.scoring.output import Job, Output, Settings
+from unskew_service.scoring.output import Output, RowOptions, ScoringJob
 from unskew_service.scoring.storage import printable
 
 # A part holds a hundredth of the inputs before it, within these bounds: a small job loses little to a kill, and a
@@ -18,7 +18,7 @@ from unskew_service.scoring.storage import printable
 _SMALLEST_PART, _LARGEST_PART, _GROWTH = 64, 4096, 100
 
 
-def plan_job(output: Output, listing: Listing, settings: Settings, part_size: int | None) -> Job:
+def plan_job(output: Output, listing: Listing, settings: RowOptions, part_size: int | None) -> ScoringJob:
     """Start a job. What the folder held is replaced only once all of the inputs have been listed."""
     job_id, weights = uuid.uuid4().hex[:12], []
     entries = iter(progress(listing.entries, "Listing", unit="file"))
@@ -31,12 +31,14 @@ def plan_job(output: Output, listing: Listing, settings: Settings, part_size: in
     except BaseException:
         output.remove_plan(job_id)
         raise
-    job = Job(**dict(settings), id=job_id, kind=listing.kind, weights=weights)
+    job = ScoringJob(**dict(settings), id=job_id, kind=listing.kind, weights=weights)
     output.start(job)
     return job
 
 
-def resume_job(output: Output, listing: Listing, settings: Settings, retry_errors: bool) -> tuple[Job, list[int]]:
+def resume_job(
+    output: Output, listing: Listing, settings: RowOptions, retry_errors: bool
+) -> tuple[ScoringJob, list[int]]:
     """Check that the folder's job is the one asked for. Return it, and the parts that are still to do."""
     job = output.read_job()
     if job is None:
@@ -89,7 +91,7 @@ def _refusal(output: Output, how: str) -> UnskewError:
     return UnskewError(f"{output.location}: it was scored {how}; name a new --out, or pass --force to discard it")
 
 
-def _check_settings(output: Output, job: Job, settings: Settings) -> None:
+def _check_settings(output: Output, job: ScoringJob, settings: RowOptions) -> None:
     if job.model != settings.model:
         raise _refusal(output, f"by the model {job.model}, not {settings.model}")
     if job.embeddings != settings.embeddings:
@@ -98,7 +100,7 @@ def _check_settings(output: Output, job: Job, settings: Settings) -> None:
         raise _refusal(output, f"with attributes of the kind {job.group_by!r}")
 
 
-def _failed_entries(output: Output, job: Job, part: int) -> set[int]:
+def _failed_entries(output: Output, job: ScoringJob, part: int) -> set[int]:
     errors = output.read_part(part, ["error"])["error"].to_pylist()
     return {0 if job.kind == "shards" else index for index, error in enumerate(errors) if error is not None}
 

@@ -16,8 +16,8 @@ from unskew.errors import UnskewError, first_line
 from unskew.predictor import Predictor
 from unskew.runtime.graphs import runtime
 from unskew.support.notices import notice
-from unskew_service.scoring.output import Job, Output
-from unskew_service.scoring.scorer import Scorer, Step
+from unskew_service.scoring.output import Output, ScoringJob
+from unskew_service.scoring.scorer import PartScorer, Step
 
 
 class RayEngine:
@@ -32,7 +32,7 @@ class RayEngine:
             os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         import ray.data  # noqa: F401  So that a missing extra shows before the inputs are listed.
 
-    def score(self, output: Output, job: Job, parts: Sequence[int]) -> Iterator[Step]:
+    def score(self, output: Output, job: ScoringJob, parts: Sequence[int]) -> Iterator[Step]:
         import ray
 
         nodes: Counter[str] = Counter()
@@ -50,7 +50,7 @@ class RayEngine:
         for node, images in nodes.most_common():
             notice(f"Node {node} scored {images:,} images.")
 
-    def _dataset(self, output: Output, job: Job, parts: Sequence[int]) -> Any:
+    def _dataset(self, output: Output, job: ScoringJob, parts: Sequence[int]) -> Any:
         import ray.data
 
         context = ray.data.DataContext.get_current()
@@ -91,9 +91,9 @@ class RayEngine:
 class PartActor:
     """Ray runs a part again when its actor dies. That is safe: a part has one name, and appears whole or not at all."""
 
-    def __init__(self, bundle: Path, device: str, cores: int, location: str, job: Job) -> None:
+    def __init__(self, bundle: Path, device: str, cores: int, location: str, job: ScoringJob) -> None:
         self._bundle, self._device, self._cores, self._location, self._job = bundle, device, cores, location, job
-        self._scorer: Scorer | None = None
+        self._scorer: PartScorer | None = None
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, list[Any]]:
         import ray
@@ -111,14 +111,14 @@ class PartActor:
             "failure": [failure],
         }
 
-    def _load(self) -> Scorer:
+    def _load(self) -> PartScorer:
         output = Output(self._location)
         if output.read_job() != self._job:
             raise UnskewError(f"{self._location} does not hold this job; --out must be on storage that all nodes share")
         bundle = Bundle.open(self._bundle)
         if bundle.id != self._job.model:
             raise UnskewError(f"{self._bundle} is the model {bundle.id}, not {self._job.model}; copy the bundle again")
-        return Scorer(Predictor(bundle, self._device, self._cores), output, self._job)
+        return PartScorer(Predictor(bundle, self._device, self._cores), output, self._job)
 
 
 def _cores_per_gpu(nodes: list[dict[str, Any]]) -> int:

@@ -13,7 +13,7 @@ from unskew.errors import ImageError
 from unskew.predictor import Answer, Predictor
 from unskew.support.parallel import ordered_map
 from unskew_service.scoring.columns import carried_names, output_schema
-from unskew_service.scoring.output import Job, Output
+from unskew_service.scoring.output import Output, ScoringJob
 from unskew_service.scoring.planning import planned_columns, planned_entries
 from unskew_service.scoring.shards import read_shard
 from unskew_service.scoring.storage import printable, read_image
@@ -23,7 +23,7 @@ _READERS = 16
 
 
 class Step(NamedTuple):
-    """Progress: images that were answered, and their share of `Job.weights`."""
+    """Progress: images that were answered, and their share of `ScoringJob.weights`."""
 
     images: int
     weight: int
@@ -55,8 +55,8 @@ class _Item:
         return self.content
 
 
-class Scorer:
-    def __init__(self, predictor: Predictor, output: Output, job: Job) -> None:
+class PartScorer:
+    def __init__(self, predictor: Predictor, output: Output, job: ScoringJob) -> None:
         self._predictor, self._output, self._job = predictor, output, job
         self._plain = predictor.bundle.heads.get("plain")
         self._attribute = predictor.bundle.attribute_head(job.group_by)

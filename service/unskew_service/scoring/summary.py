@@ -4,15 +4,19 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 from tabulate import tabulate
 
 from unskew.bundle import Bundle
+from unskew.data.examples import Unreadable
 from unskew.evaluation.metrics import GroupKey, GroupReport, percent, report_counts
 from unskew.evaluation.report import group_table
+from unskew.results import Result
 from unskew_service.scoring.job import Run
-from unskew_service.scoring.output import Job, Output
+from unskew_service.scoring.output import Output, ScoringJob
 from unskew_service.scoring.truths import Truths
 
 _MAX_LINES = 20
@@ -30,17 +34,24 @@ class _Tally:
         self.plain[group] += row["plain_label"] == group[0]
 
 
-class Summary:
-    def __init__(self, output: Output, job: Job, bundle: Bundle, run: Run) -> None:
+class ScoringSummary(Result):
+    """`scratch` is where the rows lie if the caller named no folder. It goes when the summary does."""
+
+    def __init__(
+        self, output: Output, job: ScoringJob, bundle: Bundle, run: Run, scratch: TemporaryDirectory[str] | None = None
+    ) -> None:
+        self._scratch = scratch
         self._output, self._job, self._bundle, self._run = output, job, bundle, run
         self._classes = Counter(dict.fromkeys(bundle.head("main").labels, 0))
         self._causes: Counter[str] = Counter()
         self._examples: dict[str, str] = {}
         self._unknown_labels = 0
         truths, given, inferred = Truths(output, job, bundle.task), _Tally(), _Tally()
-        for row in self._rows(truths):
+        unreadable = []
+        for row in self._answers(truths):
             if row["error"] is not None:
                 self._add_failure(row)
+                unreadable.append(Unreadable(row["path"], f"{row['path']}: {row['error']}"))
                 continue
             self._classes[row["label"]] += 1
             if label := truths.label(row):
@@ -51,6 +62,7 @@ class Summary:
         has_given, has_inferred = (any(value for _, value in tally.counts) for tally in (given, inferred))
         self._attribute_source = "data" if has_given else "inferred" if has_inferred else "none"
         self._tally = given if has_given else inferred
+        self.unreadable = tuple(unreadable)
         self.scored, self.failed = self._classes.total(), self._causes.total()
 
     def to_dict(self) -> dict[str, Any]:
@@ -90,7 +102,16 @@ class Summary:
             sections.append(f"{self._unknown_labels:,} image(s) came with a label that is none of the classes.")
         return "\n\n".join(sections)
 
-    def _rows(self, truths: Truths) -> Iterator[dict[str, Any]]:
+    def _rows(self) -> list[dict[str, Any]]:
+        rows = []
+        for part in range(len(self._job.weights)):
+            for row in self._output.read_part(part).to_pylist():
+                # As a list of Python floats, an embedding takes eight times the memory.
+                vector = row["embedding"] if self._job.embeddings else None
+                rows.append(row | {"embedding": np.array(vector, np.float32)} if vector else row)
+        return rows
+
+    def _answers(self, truths: Truths) -> Iterator[dict[str, Any]]:
         columns = ["path", "label", "plain_label", "attribute", "error", *truths.columns]
         for part in range(len(self._job.weights)):
             yield from self._output.read_part(part, columns).to_pylist()

@@ -5,14 +5,14 @@ from typing import Any
 from unskew.support.names import fold
 from unskew.task import Task
 from unskew_service.scoring.columns import carried_column
-from unskew_service.scoring.output import Job, Output
+from unskew_service.scoring.output import Output, ScoringJob
 from unskew_service.scoring.planning import planned_columns
 
 
 class Truths:
     """Reads them from a row of the output, spelled as in the task."""
 
-    def __init__(self, output: Output, job: Job, task: Task) -> None:
+    def __init__(self, output: Output, job: ScoringJob, task: Task) -> None:
         carried = planned_columns(output.read_plan(job.id, 0))
         self._label_column = carried_column(carried, "label")
         # The `attribute` column stands for the task's first kind, so it says nothing about another.

@@ -3,7 +3,7 @@
 import time
 
 from unskew.predictor import Prediction
-from unskew_service.monitoring.entries import Entry, ModelInfo
+from unskew_service.monitoring.entries import LogEntry, ModelInfo
 from unskew_service.monitoring.reports import live_report
 from unskew_service.monitoring.tallies import DAY
 
@@ -17,7 +17,7 @@ def answer(label):
 def entry(id, label="circle", *, plain="circle", supplied=None, inferred="grass", age=0, model=MODEL, image="a"):
     """`age` is in days."""
     moment = time.time() - age * DAY
-    return Entry(str(id), model.id, image, answer(label), answer(plain), supplied, inferred, time=moment)
+    return LogEntry(str(id), model.id, image, answer(label), answer(plain), supplied, inferred, time=moment)
 
 
 def report(log, days=30, model=MODEL, reference=None):

@@ -13,6 +13,7 @@ from ruamel.yaml import YAML
 
 from tests.absent import without
 from tests.service.serving.calls import PHOTO
+from unskew_service.bento import image
 
 ROOT = Path(__file__).parents[3]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -81,7 +82,7 @@ def test_the_root_builds_a_bento_that_takes_its_bundle_from_the_environment(
     launch, library, tiny_bundle, tmp_path, in_an_image
 ):
     tag = run(tmp_path, "bentoml", "build", "--output", "tag", cwd=ROOT).strip().removeprefix("__tag__:")
-    assert "onnxruntime" in installs(tmp_path / "bentos" / tag.replace(":", "/"))
+    assert installs(tmp_path / "bentos" / tag.replace(":", "/")) == names(SERVING) | {"onnxruntime"}
     with launch("bentoml", "serve", tag, env=in_an_image | {"UNSKEW_BUNDLE": tiny_bundle}) as server:
         assert_serves(server, library)
 
@@ -100,7 +101,12 @@ def test_an_int8_only_bundle_is_not_packaged_for_a_gpu(unskew, fit_tiny):
     assert "--precision auto" in unskew("package", fit_tiny("--precision", "int8"), "--gpu", status=1).stderr
 
 
-def test_the_bentofile_lists_the_projects_serving_dependencies():
-    bentofile = read_yaml(ROOT / "bentofile.yaml")
-    assert set(bentofile["python"]["packages"]) == SERVING
-    assert [bentofile["args"]["cpu_runtime"], bentofile["args"]["gpu_runtime"]] == EXTRAS["cpu"] + EXTRAS["gpu"]
+def test_an_installed_wheel_and_a_checkout_ask_for_the_same_packages(monkeypatch, tmp_path):
+    from_checkout = image.serving_requirements(gpu=False)
+    assert names(from_checkout) == names(SERVING) | {"onnxruntime"}
+    optional = [f"{line}; extra == '{extra}'" for extra, lines in EXTRAS.items() for line in lines]
+    (info := tmp_path / "unskew-1.dist-info").mkdir()
+    (info / "METADATA").write_text("".join(f"Requires-Dist: {line}\n" for line in PROJECT["dependencies"] + optional))
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(image, "_CHECKOUT_PROJECT", tmp_path / "pyproject.toml")
+    assert sorted(image.serving_requirements(gpu=False)) == sorted(from_checkout)

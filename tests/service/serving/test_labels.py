@@ -16,7 +16,7 @@ from unskew.task import Task
 from unskew_service.api.assembly import build_api
 from unskew_service.api.context import Context
 from unskew_service.inference.sentences import SentenceCache
-from unskew_service.settings import Settings
+from unskew_service.settings import ServiceSettings
 from unskew_training.export.bundling import write_bundle
 
 PLACES = ["on grass", "on a lawn", "on sand", "on a dune"]
@@ -119,7 +119,7 @@ def bare(tiny_bundle, tmp_path_factory):
     write_bundle(folder / "bundle", Encoder(source.folder, info), {"main": head}, provenance)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("UNSKEW_STORE", f"sqlite:///{folder}/log.db")
-        context = Context(Settings(bundle=folder / "bundle"), gpu=0)
+        context = Context(ServiceSettings(bundle=folder / "bundle"), gpu=0)
     with TestClient(build_api(context)) as client:
         yield client
     context.close()

@@ -12,7 +12,7 @@ from unskew.errors import UnskewError
 from unskew.runtime.onnx_runtime import cuda_is_installed
 from unskew.support.parallel import cpu_count
 from unskew_service.bento.placement import gpu_count, gpu_of_worker
-from unskew_service.settings import Settings, from_environment
+from unskew_service.settings import ServiceSettings, from_environment
 
 
 def classify_on_new_connections(server, count):
@@ -96,12 +96,12 @@ def test_a_port_in_use_is_one_line(serve, tiny_bundle):
 def test_a_bad_variable_is_named(monkeypatch, name, value):
     monkeypatch.setenv(f"UNSKEW_{name}", value)
     with pytest.raises(UnskewError, match=f"^UNSKEW_{name}: "):
-        from_environment(Settings)
+        from_environment(ServiceSettings)
 
 
 def test_the_port_variable_that_kubernetes_injects_is_ignored(monkeypatch):
     monkeypatch.setenv("UNSKEW_PORT", "tcp://10.0.0.1:80")
-    assert from_environment(Settings).port is None
+    assert from_environment(ServiceSettings).port is None
 
 
 def test_each_visible_gpu_gets_a_worker(monkeypatch):

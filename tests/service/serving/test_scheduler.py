@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from starlette.exceptions import HTTPException
 
 from tests import tiny
 from tests.service.serving.calls import PHOTO
@@ -15,7 +14,8 @@ from unskew.predictor import Predictor
 from unskew.runtime.encoders import GPU_BATCH_SIZES
 from unskew_service.inference.scheduler import Scheduler
 from unskew_service.inference.worker import Worker
-from unskew_service.settings import Settings
+from unskew_service.limits import BusyError
+from unskew_service.settings import ServiceSettings
 
 WAIT = 60
 
@@ -116,20 +116,20 @@ def test_cancelled_work_is_skipped(tiny_bundle):
 
 def test_explanations_get_only_a_part_of_the_queue(tiny_bundle):
     predictor = Watched(tiny_bundle, cores=1)
-    worker, head = Worker(predictor, Settings(queue_depth=8)), predictor.bundle.head("main")
+    worker, head = Worker(predictor, ServiceSettings(queue_depth=8)), predictor.bundle.head("main")
 
     async def flood():
         explanations = [worker.explain(PHOTO, head, None, paint=False) for _ in range(5)]
         return await asyncio.gather(*explanations, worker.answer(PHOTO), return_exceptions=True)
 
-    outcomes = [each.status_code if isinstance(each, HTTPException) else 200 for each in asyncio.run(flood())]
+    refused = [isinstance(each, BusyError) for each in asyncio.run(flood())]
     worker.close()
-    assert outcomes == [200, 200, 429, 429, 429, 200]
+    assert refused == [False, False, True, True, True, False]
 
 
 def test_health_fails_for_a_broken_device_or_a_dead_lane_but_not_for_one_image(tiny_bundle):
     predictor = Watched(tiny_bundle, cores=1)
-    worker = Worker(predictor, Settings())
+    worker = Worker(predictor, ServiceSettings())
     for breaks, healthy in ((np.any, True), (lambda pixels: True, False)):
         predictor.breaks = breaks
         with pytest.raises(RuntimeError):

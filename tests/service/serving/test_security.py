@@ -20,7 +20,7 @@ def name_image(server, name):
     ]
 
 
-def test_all_but_the_probes_metrics_and_ui_need_the_key(guarded):
+def test_all_but_the_health_checks_metrics_and_ui_need_the_key(guarded):
     with httpx.Client(base_url=guarded.url, timeout=120) as stranger:
         assert {stranger.get(path).status_code for path in OPEN} == {200}
         assert {stranger.get(path).status_code for path in [*PAGES, "/ui/", "/readyz/x", "/nothing"]} == {401}

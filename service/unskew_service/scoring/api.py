@@ -1,0 +1,106 @@
+"""`unskew.score`."""
+
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
+
+from annotated_types import Interval
+
+from unskew.errors import ArgumentError
+from unskew.support.public import Count, Device, public
+
+if TYPE_CHECKING:
+    from unskew.classifier import Model
+    from unskew.data.datasets import Data
+    from unskew.support.public import StrPath
+    from unskew_service.scoring.summary import ScoringSummary
+
+EngineName: TypeAlias = Literal["local", "ray"]
+
+
+@public
+def score(
+    model: "Model",
+    inputs: "Data",
+    *,
+    out: "StrPath | None" = None,
+    engine: EngineName = "local",
+    ray_address: str | None = None,
+    workers: Count | None = None,
+    part_size: Annotated[int, Interval(ge=1, le=100_000)] | None = None,
+    embeddings: bool = False,
+    csv: "StrPath | None" = None,
+    store: str | None = None,
+    retry_errors: bool = False,
+    force: bool = False,
+    group_by: str | None = None,
+    columns: dict[str, str] | None = None,
+    device: Device = "auto",
+) -> "ScoringSummary":
+    """Score many images into Parquet, one row for each. The result's `to_pandas()` gives the rows.
+
+    `inputs` is a table or images in memory, or one or more locations: a table's file, folders, globs, images or tar
+    shards. `out` is the folder or URL for the parts, and a second call with it does only what is missing. Without it,
+    the rows last as long as the result does. `store` is a prediction log to add the answers to.
+    """
+    inputs = _with_text_locations(inputs)
+    locations = [each for each in inputs if isinstance(each, str)] if isinstance(inputs, list) else []
+    if engine != "ray" and ray_address:
+        raise ArgumentError("ray_address", "it needs --engine ray")
+    if out == "" or "" in locations:
+        raise ArgumentError("out" if out == "" else "inputs", "it cannot be empty")
+    scratch = TemporaryDirectory(prefix="unskew-scores-") if out is None else None
+    location = scratch.name if scratch else str(out)
+    if csv is not None:
+        _check_csv_file(Path(csv), location, locations)
+
+    from unskew.classifier import bundle_of
+    from unskew_service.scoring.csv_export import export_csv
+    from unskew_service.scoring.engines import Engine, LocalEngine
+    from unskew_service.scoring.inputs import list_inputs
+    from unskew_service.scoring.job import prepare, score_parts
+    from unskew_service.scoring.log_export import check_store, log_answers
+    from unskew_service.scoring.output import Output, RowOptions
+    from unskew_service.scoring.ray_engine import RayEngine
+    from unskew_service.scoring.storage import remote_errors
+    from unskew_service.scoring.summary import ScoringSummary
+
+    if store:
+        check_store(store)
+    bundle = bundle_of(model)
+    task = bundle.task
+    kind = None if task.kind(group_by) == task.kind() else task.kind(group_by)
+    bundle.attribute_head(kind)
+    options = RowOptions(model=bundle.id, embeddings=embeddings, group_by=kind)
+    runner: Engine = (
+        RayEngine(bundle, device, workers, ray_address)
+        if engine == "ray"
+        else LocalEngine(model, bundle, device, workers)
+    )
+    with remote_errors(), Output(location).claimed() as output:
+        with list_inputs(inputs, task, columns) as listing:
+            job, parts = prepare(output, listing, options, part_size=part_size, retry_errors=retry_errors, force=force)
+        summary = ScoringSummary(output, job, bundle, score_parts(runner, output, job, parts), scratch)
+        if csv is not None:
+            export_csv(output, job, Path(csv))
+        if store:
+            log_answers(output, job, bundle, store)
+    return summary
+
+
+def _with_text_locations(inputs: "Data") -> "Data":
+    """One location becomes a list of one, and a path its text. What is held in memory stays as it is."""
+    several = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    if not isinstance(several, list | tuple):
+        return inputs
+    return [os.fspath(each) if isinstance(each, os.PathLike) else each for each in several]
+
+
+def _check_csv_file(file: Path, out: str, locations: list[str]) -> None:
+    if file.suffix.lower() != ".csv" or file.parts[0].endswith(":") or file.is_dir():
+        raise ArgumentError("csv", "name a local .csv file")
+    if file.resolve().is_relative_to(Path(out).resolve()):
+        raise ArgumentError("csv", "Parquet readers would stumble over it inside --out")
+    if file.resolve() in {Path(each).resolve() for each in locations}:
+        raise ArgumentError("csv", "that would overwrite the input")
