@@ -5,6 +5,6 @@ from pathlib import Path
 
 sys.path[:0] = [str(Path(__file__).parent / root) for root in ("models", "service")]
 
-from unskew_service.bento.app import Unskew
+from unskew_service.bento.app import Unskew  # noqa: E402
 
 __all__ = ["Unskew"]

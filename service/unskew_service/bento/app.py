@@ -90,7 +90,7 @@ class Unskew:
         if settings.bundle:
             # Resolved now, so that a worker replaced after a link was switched still serves the same model.
             os.environ["UNSKEW_BUNDLE"] = str(settings.bundle.resolve())
-        # With this set, BentoML leaves a dead worker dead, while the others go on passing the container's health checks.
+        # With this set, BentoML leaves a dead worker dead, while the others go on passing the health checks.
         os.environ.pop("BENTOML_CONTAINERIZED", None)
         preflight()
 

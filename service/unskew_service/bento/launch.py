@@ -13,6 +13,7 @@ def launch() -> None:
     settings = from_environment(ServiceSettings)
     port = settings.port or 3000
     os.environ["UNSKEW_HOST"] = host = _free_address(settings.host or "127.0.0.1", port)
+    os.environ["UNSKEW_PORT"] = str(port)
     # BentoML keeps its workers' metrics in its home and wipes them at start, so two services must not share one.
     with tempfile.TemporaryDirectory(prefix="unskew-serve-", ignore_cleanup_errors=True) as home:
         os.environ["BENTOML_HOME"] = home

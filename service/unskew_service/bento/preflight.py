@@ -44,5 +44,15 @@ def _try_everything() -> None:
     store = prepare_store(from_environment(MonitorSettings), predictor.bundle)
     notice(f"Serving {predictor.bundle.task.name}, model {predictor.bundle.id}. {predictor.describe()}")
     notice(store)
+    address = _address(settings)
+    notice(f"Try it in a browser at {address}/ui; the routes are described at {address}/docs")
     if settings.api_key is None:
         notice("No API key is asked for; UNSKEW_API_KEY sets one.")
+
+
+def _address(settings: ServiceSettings) -> str:
+    """Empty where `bentoml serve` chooses the address, which it then prints itself."""
+    if not (settings.host and settings.port):
+        return ""
+    host = "localhost" if settings.host in ("0.0.0.0", "::") else settings.host
+    return f"http://[{host}]:{settings.port}" if ":" in host else f"http://{host}:{settings.port}"

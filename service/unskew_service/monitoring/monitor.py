@@ -1,7 +1,6 @@
 """The service's one way to the log. Whatever the store does, classification goes on."""
 
 import hashlib
-import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -14,6 +13,7 @@ from unskew.bundle import Bundle
 from unskew.errors import UnskewError
 from unskew.manifest import Reference
 from unskew.predictor import Answer, Predictor
+from unskew.support.notices import warn
 from unskew_service.monitoring.database import NewerStoreError, StoreError
 from unskew_service.monitoring.entries import ConflictError, Feedback, FeedbackOutcome, LogEntry, ModelInfo, make_entry
 from unskew_service.monitoring.gauges import exposition
@@ -24,7 +24,6 @@ from unskew_service.monitoring.tallies import HOUR
 
 T = TypeVar("T")
 
-logger = logging.getLogger(__name__)
 UNLOGGED = Counter("unskew_unlogged_predictions", "Predictions that were answered while the store was down.")
 _STORE_THREADS = 5
 
@@ -141,11 +140,11 @@ class Monitor:
                 raise StoreError(f"the store {self._log.location} did not answer in time") from error
         except StoreError as error:
             if not self._down:
-                logger.warning("%s", error)
+                warn(str(error))
             self._down = True
             raise
         if self._down:
-            logger.warning("the store %s is back", self._log.location)
+            warn(f"the store {self._log.location} is back")
             self._down, self._skip_until = False, 0.0
         return result
 
@@ -157,5 +156,5 @@ class Monitor:
                     if self._closing.wait(0.5):
                         return
             except StoreError as error:
-                logger.warning("expired predictions stay for now, as %s", error)
+                warn(f"expired predictions stay for now, as {error}")
             self._closing.wait(HOUR)

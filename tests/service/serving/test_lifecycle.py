@@ -28,7 +28,8 @@ def test_two_workers_count_together_outlive_a_kill_and_drain(serve, tiny_bundle,
     # BentoML's images set this, and by it BentoML would not replace a worker.
     with serve(link, "--workers", 2, "--host", "localhost", env={"BENTOML_CONTAINERIZED": "true"}) as server:
         server.wait_for(lambda: server.log().count("Service unskew initialized") == 2)
-        assert f"Logging predictions to {server.store}" in server.log()
+        for line in ("Serving shapes", "Running on cpu", f"Logging predictions to {server.store}", f"{server.url}/ui"):
+            assert server.log().count(line) == 1
         assert server.client.get("/v1/model").json()["cores_per_worker"] == max(cpu_count() // 2, 1)
         classify_on_new_connections(server, 100)
         assert [server.metric("unskew_predictions_total") for _ in range(5)] == [100] * 5
