@@ -86,13 +86,12 @@ def test_a_graph_that_strays_from_its_source_is_refused(refused, tiny_encoder, t
     assert not (copy / "graphs/image.fp16").exists()
 
 
-def test_a_first_export_prints_only_its_own_notices(tiny_encoder, tmp_path, monkeypatch):
+def test_a_first_export_prints_nothing(tiny_encoder, tmp_path, monkeypatch):
     monkeypatch.setenv("UNSKEW_CACHE", str(tmp_path / "cache"))
     (tmp_path / "task.yaml").write_text(tiny.TASK)
     script = "import sys; from unskew_training.export.library import exported_encoder; exported_encoder(sys.argv[1])"
     result = subprocess.run([sys.executable, "-c", script, tiny_encoder], capture_output=True, text=True, check=True)
-    assert result.stdout == ""
-    assert {line.split()[0].rstrip(":") for line in result.stderr.splitlines() if line} == {"Exporting", "Making"}
+    assert (result.stdout, result.stderr) == ("", "")
 
 
 @pytest.mark.parametrize("options", [{}, {"clean": "canonicalize"}, {"strip_sep_token": True}], ids=str)

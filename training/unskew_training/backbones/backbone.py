@@ -44,10 +44,13 @@ class Tap:
 
 @dataclass(frozen=True)
 class TextSide:
+    """`added_lower_casing` is True where `tokenizer` lowers the case and the library's own does not."""
+
     tower: Tower
     tokenizer: Tokenizer
     tokenizing: Tokenizing
     reference_tokens: Callable[[list[str]], Tensor]
+    added_lower_casing: bool = False
 
 
 @dataclass(frozen=True)

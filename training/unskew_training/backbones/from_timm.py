@@ -9,6 +9,7 @@ from torch import nn
 from unskew.errors import UnskewError, first_line
 from unskew.runtime.preprocessing import Preprocessing
 from unskew_training.backbones.backbone import Backbone, Tap, Tower
+from unskew_training.backbones.foreign import quietly
 
 
 def load_timm(spec: str, side: int | None = None) -> tuple[Backbone, str]:
@@ -23,9 +24,10 @@ def load_timm(spec: str, side: int | None = None) -> tuple[Backbone, str]:
     if (folder / "config.json").is_file():
         name, location = f"timm:{folder.resolve().name}", f"local-dir:{folder}"
     try:
-        network: Any = timm.create_model(location, pretrained=True, num_classes=0)
-        if side and network.pretrained_cfg.get("fixed_input_size"):
-            network = timm.create_model(location, pretrained=True, num_classes=0, img_size=side)
+        with quietly():
+            network: Any = timm.create_model(location, pretrained=True, num_classes=0)
+            if side and network.pretrained_cfg.get("fixed_input_size"):
+                network = timm.create_model(location, pretrained=True, num_classes=0, img_size=side)
     except Exception as error:  # An unknown name, a failed download and a foreign checkpoint share no type.
         raise UnskewError(f"{spec}: cannot load it: {first_line(error)}") from error
     return timm_backbone(network, side), name

@@ -1,6 +1,5 @@
 """CLIP and SigLIP models from transformers."""
 
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,8 +11,8 @@ from unskew.errors import UnskewError
 from unskew.runtime.preprocessing import Preprocessing
 from unskew.runtime.tokenizing import Tokenizing
 from unskew_training.backbones.backbone import Backbone, Tap, TextSide, Tower, preview_side, shrunk
-from unskew_training.backbones.source import Source
-from unskew_training.backbones.tokenizer_conversion import from_transformers
+from unskew_training.backbones.source import Source, reads_lower_case
+from unskew_training.backbones.tokenizer_conversion import add_lower_casing, from_transformers, tells_case
 
 
 def quieten() -> None:
@@ -22,17 +21,15 @@ def quieten() -> None:
 
 
 def load(source: Source) -> Backbone:
-    quieten()
-    pinned: dict[str, Any] = {} if Path(source.location).is_dir() else {"revision": source.revision}
-    config = AutoConfig.from_pretrained(source.location, **pinned)
+    config = AutoConfig.from_pretrained(source.location, **source.loading)
     if config.model_type not in ("clip", "siglip"):
         raise UnskewError(f"{source.name}: a {config.model_type!r} model; the encoder must be a CLIP or a SigLIP")
-    model, report = AutoModel.from_pretrained(source.location, dtype=torch.float32, output_loading_info=True, **pinned)
+    model, report = AutoModel.from_pretrained(
+        source.location, dtype=torch.float32, output_loading_info=True, **source.loading
+    )
     if report["missing_keys"]:
         raise UnskewError(f"{source.name}: the checkpoint lacks weights, such as {min(report['missing_keys'])}")
-    processor = AutoImageProcessor.from_pretrained(source.location, **pinned)
-    tokenizer = AutoTokenizer.from_pretrained(source.location, **pinned)
-    length = config.text_config.max_position_embeddings
+    processor = AutoImageProcessor.from_pretrained(source.location, **source.loading)
     last_block = f"vision_model.encoder.layers.{config.vision_config.num_hidden_layers - 1}"
     side = preview_side(config.vision_config.image_size, config.vision_config.patch_size)
 
@@ -45,14 +42,26 @@ def load(source: Source) -> Backbone:
         reference_pixels=lambda image: processor(image, return_tensors="pt")["pixel_values"][0],
         logit_scale=float(model.logit_scale.detach().exp()),
         tap=Tap("vision_model.head", 0) if config.model_type == "siglip" else Tap(last_block, 1),
-        text=TextSide(
-            Tower(model, lambda model, tokens: model.get_text_features(input_ids=tokens).pooler_output),
-            from_transformers(tokenizer),
-            Tokenizing(length=length, pad_id=tokenizer.pad_token_id),
-            lambda texts: tokenizer(texts, padding="max_length", max_length=length, return_tensors="pt")["input_ids"],
-        ),
+        text=_text_side(source, model),
         preview=lambda: Tower(model, preview),
     )
+
+
+def _text_side(source: Source, model: Any) -> TextSide:
+    tokenizer = AutoTokenizer.from_pretrained(source.location, **source.loading)
+    length, lower_case = model.config.text_config.max_position_embeddings, reads_lower_case(source)
+    converted = from_transformers(tokenizer)
+    if added_lower_casing := lower_case and tells_case(converted):
+        add_lower_casing(converted)
+
+    def reference_tokens(texts: list[str]) -> torch.Tensor:
+        # Lowered here and not by the tokenizer, so that the export's check sees one that keeps capitals.
+        texts = [text.lower() for text in texts] if lower_case else texts
+        return tokenizer(texts, padding="max_length", max_length=length, return_tensors="pt")["input_ids"]
+
+    tower = Tower(model, lambda model, tokens: model.get_text_features(input_ids=tokens).pooler_output)
+    tokenizing = Tokenizing(length=length, pad_id=tokenizer.pad_token_id)
+    return TextSide(tower, converted, tokenizing, reference_tokens, added_lower_casing)
 
 
 def _preprocessing(processor: Any) -> Preprocessing:

@@ -40,6 +40,15 @@ def from_open_clip(tokenizer: Any) -> Tokenizer:
     return converted
 
 
+def tells_case(tokenizer: Tokenizer) -> bool:
+    return tokenizer.encode("A Fire ENGINE").ids != tokenizer.encode("a fire engine").ids
+
+
+def add_lower_casing(tokenizer: Tokenizer) -> None:
+    own = [tokenizer.normalizer] if tokenizer.normalizer else []
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *own])
+
+
 def _from_siglip_sentencepiece(tokenizer: Any) -> Tokenizer:
     from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 

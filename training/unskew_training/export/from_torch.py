@@ -12,14 +12,14 @@ from safetensors.numpy import load_file, save_file
 from unskew.errors import UnskewError, first_line
 from unskew.runtime.encoders import GRAPH_FILE, TOKENIZER_FILE, EncoderInfo
 from unskew.runtime.tokenizing import SentenceTokenizer
-from unskew.support.notices import notice, progress
+from unskew.support.notices import notice, progress, warn
 from unskew_training.backbones.backbone import Backbone, PixelEncoder, TextSide
-from unskew_training.export.checks import REFERENCE_FILE, save_checked
+from unskew_training.export.checks import MIN_COSINE, REFERENCE_FILE, save_checked
 from unskew_training.export.fp16 import store_weights_in_fp16
 from unskew_training.export.graphs import save_graph
 from unskew_training.export.int8 import quantise
 from unskew_training.export.pooling import simplify_pooling
-from unskew_training.export.samples import SENTENCES, probe_image, sample_photos
+from unskew_training.export.samples import CAPITALISED, SENTENCES, probe_image, sample_photos
 from unskew_training.export.tracing import trace, trace_heatmap
 
 
@@ -42,7 +42,7 @@ def export_backbone(backbone: Backbone, name: str, revision: str, folder: Path) 
 
     steps = [export_image]
     if text := backbone.text:
-        steps.append(lambda: _export_text(text, folder))
+        steps.append(lambda: _export_text(text, name, folder))
     if backbone.tap:
         steps.append(lambda: _export_heatmap(encoder, name, torch.from_numpy(pixels), folder))
     else:
@@ -78,7 +78,7 @@ def export_preview(backbone: Backbone, name: str, reference_file: Path, folder: 
     save_checked(model, folder, {"pixels": reference["pixels"]}, "embedding", expected.numpy())
 
 
-def _export_text(text: TextSide, folder: Path) -> None:
+def _export_text(text: TextSide, name: str, folder: Path) -> None:
     text.tokenizer.save(str(folder / TOKENIZER_FILE), pretty=False)
     tokenizer = SentenceTokenizer(folder / TOKENIZER_FILE, text.tokenizing)
     sentences = [sentence for sentence in SENTENCES if tokenizer.fits(sentence)] * 2
@@ -88,7 +88,24 @@ def _export_text(text: TextSide, folder: Path) -> None:
     with torch.no_grad():
         expected = text.tower(reference).numpy()
     model = store_weights_in_fp16(trace(text.tower, {"tokens": reference[:2]}, ["embedding"]))
+    if text.added_lower_casing:
+        # Sentences are cached under the graph's digest, which must then differ from that of an export without it.
+        model.metadata_props.add(key="text", value="lower case")
     save_checked(model, folder / "graphs/text", {"tokens": tokens}, "embedding", expected)
+    _check_capitals(text, tokenizer, name)
+
+
+@torch.no_grad()
+def _check_capitals(text: TextSide, tokenizer: SentenceTokenizer, name: str) -> None:
+    """Ask the model itself, since a fault that the library's tokenizer shares passes every comparison with it."""
+    typed, lowered = (
+        text.tower(torch.from_numpy(tokenizer(each))) for each in (CAPITALISED, [each.lower() for each in CAPITALISED])
+    )
+    if (cosine := float(torch.cosine_similarity(typed, lowered).mean())) < MIN_COSINE:
+        warn(
+            f"{name}: capitals change what it reads (a cosine of {cosine:.2f} to the same words without them). "
+            "If it was trained on lower case, write the task and labels so."
+        )
 
 
 def _export_heatmap(encoder: PixelEncoder, name: str, pixels: torch.Tensor, folder: Path) -> None:

@@ -15,10 +15,13 @@ from unskew_training.backbones.source import Source, resolve
 from unskew_training.export.checks import INFO_FILE, REFERENCE_FILE, save_checked
 from unskew_training.export.fp16 import to_fp16
 from unskew_training.export.int8 import quantise
+from unskew_training.export.outdated import is_outdated
 
 # Raise it with any change to what export writes, so that older exports are made again.
 _EXPORT_VERSION = 1
 _ENCODER_FILE = "encoder.json"
+# An export without this file is the first release's, and is examined once.
+_SOUND_FILE = "sound"
 
 
 def exported_encoder(spec: str, precision: str = "auto", *, fast: bool = False) -> Encoder:
@@ -27,7 +30,7 @@ def exported_encoder(spec: str, precision: str = "auto", *, fast: bool = False) 
     key = hashlib.sha256(f"{source.name} {source.revision} {_EXPORT_VERSION}".encode()).hexdigest()[:16]
     folder = cache_folder() / "encoders" / key
     with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
+        if not _is_usable(source, folder):
             from unskew_training.backbones.loading import load_backbone
             from unskew_training.export.from_torch import export_backbone
 
@@ -35,6 +38,7 @@ def exported_encoder(spec: str, precision: str = "auto", *, fast: bool = False) 
             with staged(folder) as draft:
                 info = export_backbone(load_backbone(source), source.name, source.revision, draft)
                 (draft / _ENCODER_FILE).write_text(info.model_dump_json())
+                (draft / _SOUND_FILE).touch()
         info = EncoderInfo.model_validate_json((folder / _ENCODER_FILE).read_bytes())
         if fast and not (folder / "graphs" / PREVIEW).exists():
             _add_preview(source, folder)
@@ -44,6 +48,14 @@ def exported_encoder(spec: str, precision: str = "auto", *, fast: bool = False) 
             info = info.model_copy(update={"preprocessing": exact})
         precisions = ["int8", "fp16"] if precision == "auto" else [precision]
         return with_precisions(folder, info, precisions, [PREVIEW] if fast else [])
+
+
+def _is_usable(source: Source, folder: Path) -> bool:
+    if folder.exists() and not (folder / _SOUND_FILE).exists():
+        if is_outdated(source, EncoderInfo.model_validate_json((folder / _ENCODER_FILE).read_bytes()), folder):
+            return False
+        (folder / _SOUND_FILE).touch()
+    return folder.exists()
 
 
 def _add_preview(source: Source, folder: Path) -> None:

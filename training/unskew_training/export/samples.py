@@ -10,6 +10,8 @@ SENTENCES = [
     "  crème brûlée   &amp; 2 cafés (not_tea) ",
     "an aerial view of 1024 containers in a port, under heavy cloud",
 ]
+# As people type the names of classes.
+CAPITALISED = ["Fire Engine", "Grand Piano", "STOP SIGN"]
 
 
 def sample_photos(count: int, seed: int) -> list[Image.Image]:

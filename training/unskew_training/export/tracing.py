@@ -1,8 +1,5 @@
 """Tracing torch modules into ONNX graphs."""
 
-import logging
-import warnings
-
 import onnx
 import onnx_ir
 import torch
@@ -12,16 +9,15 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from unskew_training.backbones.backbone import PixelEncoder
+from unskew_training.backbones.foreign import quietly
 
 # The first with a fused Attention operator.
 _OPSET = 23
 
 
 def trace(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str], *, batched: bool = True) -> onnx.ModelProto:
-    for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
-        logging.getLogger(chatty).setLevel(logging.ERROR)
     shapes = tuple({0: torch.export.Dim.DYNAMIC} for _ in inputs) if batched else None
-    with warnings.catch_warnings(action="ignore"):
+    with quietly():
         program = torch.onnx.export(
             module, tuple(inputs.values()), dynamic_shapes=shapes, opset_version=_OPSET, dynamo=True, verbose=False
         )

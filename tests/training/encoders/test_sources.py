@@ -1,0 +1,148 @@
+"""What a model's files leave unsaid, or should not be trusted with: case, preprocessing, code and revisions."""
+
+import json
+import shutil
+import string
+from dataclasses import replace
+
+import numpy as np
+import open_clip
+import pytest
+import torch
+from huggingface_hub import constants
+from transformers import GemmaTokenizer, SiglipConfig, SiglipImageProcessor, SiglipModel
+
+from tests import tiny
+from unskew.errors import UnskewError
+from unskew.runtime.embedding import Embedder
+from unskew.runtime.encoders import EncoderInfo
+from unskew_training.backbones import from_transformers
+from unskew_training.backbones.loading import load_backbone
+from unskew_training.backbones.source import resolve
+from unskew_training.export import from_torch
+from unskew_training.export.library import exported_encoder
+from unskew_training.export.outdated import is_outdated
+
+MOBILE = {"mean": (0.0, 0.0, 0.0), "std": (1.0, 1.0, 1.0), "interpolation": "bilinear", "resize_mode": "shortest"}
+SIGLIP = {"mean": (0.5, 0.5, 0.5), "std": (0.5, 0.5, 0.5), "interpolation": "bicubic", "resize_mode": "squash"}
+
+
+@pytest.fixture(scope="module")
+def siglip_2(tmp_path_factory):
+    """As published: a model of type siglip, with Gemma's tokenizer, which ignores `do_lower_case`."""
+    folder = tmp_path_factory.mktemp("siglip-2")
+    pieces = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "▁", *string.ascii_letters, *string.punctuation]
+    tower = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1}
+    torch.manual_seed(0)
+    config = SiglipConfig(text_config={**tower, "vocab_size": len(pieces)}, vision_config={**tower, "image_size": 32})
+    model = SiglipModel(config)
+    # A trained model attends to the words. A seeded one attends evenly, so the padding would drown them.
+    model.text_model.embeddings.token_embedding.weight.data[0] = 0
+    model.text_model.embeddings.position_embedding.weight.data.zero_()
+    model.save_pretrained(folder)
+    vocabulary = {piece: index for index, piece in enumerate(pieces)}
+    GemmaTokenizer(vocab=vocabulary, merges=[], do_lower_case=True, padding_side="right").save_pretrained(folder)
+    SiglipImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
+    return f"hf:{folder}"
+
+
+def test_siglip_2_reads_lower_case_even_if_an_export_without_it_is_cached(siglip_2, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("UNSKEW_CACHE", str(tmp_path))
+    monkeypatch.setattr(from_torch, "_export_heatmap", lambda *_: None)
+    names = ["Golden Retriever", "golden retriever"]
+    with monkeypatch.context() as first_release:
+        first_release.setattr(from_transformers, "reads_lower_case", lambda _: False)
+        old = exported_encoder(siglip_2, "fp32")
+    (old.folder / "sound").unlink()
+    assert not np.allclose(*Embedder(old).sentences(names), atol=1e-3)
+    assert "capitals change what it reads" in caplog.text
+    caplog.clear()
+    np.testing.assert_allclose(*Embedder(exported_encoder(siglip_2, "fp32")).sentences(names), atol=1e-6)
+    assert "capitals" not in caplog.text
+
+
+def test_the_export_refuses_a_tokenizer_that_keeps_capitals_for_such_a_model(siglip_2, tmp_path, monkeypatch):
+    monkeypatch.setattr(from_transformers, "add_lower_casing", lambda _: None)
+    with pytest.raises(UnskewError, match="other token ids"):
+        from_torch._export_text(load_backbone(resolve(siglip_2)).text, "siglip-2", tmp_path)
+
+
+def test_a_sound_export_of_the_first_release_is_kept(tiny_encoder, tmp_path, monkeypatch, caplog):
+    export = exported_encoder(tiny_encoder, "fp32").folder
+    monkeypatch.setenv("UNSKEW_CACHE", str(tmp_path))
+    shutil.copytree(export, tmp_path / "encoders" / export.name, ignore=shutil.ignore_patterns("sound"))
+    caplog.clear()
+    exported_encoder(tiny_encoder, "fp32")
+    assert "Exporting" not in caplog.text
+
+
+@pytest.fixture
+def checkpoint(sources, monkeypatch):
+    """Call it with the tags that the checkpoint's architecture was published under."""
+    spec = sources("vit-32").spec
+
+    def published_as(**tags):
+        monkeypatch.setitem(open_clip.pretrained._PRETRAINED, "tiny-vit-32", tags)
+        return spec
+
+    return published_as
+
+
+def test_a_checkpoint_takes_the_preprocessing_that_its_architecture_was_published_with(checkpoint, caplog):
+    backbone = load_backbone(resolve(checkpoint(first=MOBILE, second=MOBILE)))
+    settings, image = backbone.preprocessing, tiny.noise_image(0)
+    assert (settings.mean, settings.std, settings.resample) == ((0, 0, 0), (1, 1, 1), "bilinear")
+    expected = open_clip.image_transform(160, is_train=False, **MOBILE)(image)
+    np.testing.assert_array_equal(backbone.reference_pixels(image), expected)
+    assert "OpenAI's" not in caplog.text
+
+
+def test_a_checkpoint_whose_tags_differ_can_name_one(checkpoint, caplog):
+    spec = checkpoint(mobile=MOBILE, siglip=SIGLIP)
+    with pytest.raises(UnskewError, match=r"different ways; .*epoch_3.pt@TAG"):
+        load_backbone(resolve(spec))
+    with pytest.raises(UnskewError, match="'other' is not a tag; the tags are 'mobile', 'siglip'"):
+        load_backbone(resolve(f"{spec}@other"))
+    settings = load_backbone(resolve(f"{spec}@siglip")).preprocessing
+    assert (settings.mean, settings.mode) == ((0.5, 0.5, 0.5), "squash")
+    assert load_backbone(resolve(checkpoint(usual={}, siglip=SIGLIP))).preprocessing.mode == "crop"
+    assert "taking OpenAI's mean, deviation and resizing; 'siglip' differ" in caplog.text
+
+
+def test_only_a_checkpoint_that_was_exported_with_other_preprocessing_is_outdated(checkpoint, tmp_path):
+    source = resolve(checkpoint(usual={}))
+    settings = load_backbone(source).preprocessing
+    info = EncoderInfo(name=source.name, revision="", dimension=24, logit_scale=1, preprocessing=settings)
+    assert not is_outdated(source, info, tmp_path)
+    checkpoint(mobile=MOBILE)
+    assert is_outdated(source, info, tmp_path)
+
+
+@pytest.mark.parametrize("library", ["hf", "open_clip"])
+def test_a_repositorys_own_code_is_neither_run_nor_offered(library, tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr("builtins.input", lambda _: "y")
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}))
+    model = tiny.open_clip_config({"layers": 1, "width": 64, "image_size": 32, "patch_size": 16})
+    model["text_cfg"] = {"hf_model_name": str(tmp_path)}
+    (tmp_path / "open_clip_config.json").write_text(json.dumps({"model_cfg": model}))
+    with pytest.raises(UnskewError, match="needs code of its own"):
+        load_backbone(resolve(f"{library}:{tmp_path}"))
+    assert not (tmp_path / "ran").exists()
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_revision_can_be_pinned(tiny_encoder, tmp_path, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    repository, old, new = tmp_path / "models--acme--clip", "a" * 40, "b" * 40
+    shutil.copytree(tiny_encoder.removeprefix("hf:"), repository / "snapshots" / old)
+    tiny.save_clip(repository / "snapshots" / new, side=32)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(new)
+    (repository / "refs/v1").write_text(old)
+    latest, pinned = resolve("hf:acme/clip"), resolve("hf:acme/clip@v1")
+    assert pinned == resolve(f"hf:acme/clip@{old}") == replace(latest, revision=old)
+    assert [load_backbone(each).preprocessing.width for each in (pinned, latest)] == [64, 32]
+    with pytest.raises(UnskewError, match="acme/clip@v2: neither"):
+        resolve("hf:acme/clip@v2")
