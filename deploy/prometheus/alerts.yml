@@ -22,6 +22,37 @@ groups:
         annotations:
           summary: "Model {{ $labels.model }} gets {{ $value | humanizePercentage }} of {{ $labels.label }} / {{ $labels.attribute }} right."
 
+      # The bound holds on average, so a share a little above it may be chance. The whole interval must lie above.
+      - alert: UnskewErrorBoundBroken
+        expr: |
+          max by (job, model, label, attribute) (unskew_error_bound_interval_low)
+          > max by (job, model, label, attribute) (unskew_error_bound)
+        labels:
+          severity: critical
+        annotations:
+          summary: "Model {{ $labels.model }} accepts a wrong answer for at least {{ $value | humanizePercentage }} of {{ $labels.label }} / {{ $labels.attribute }}, which is more than it promises."
+
+      # These count all traffic, by answer and attribute. Labels would mislead: they come mostly from what is handed over.
+      - record: unskew:traffic_predictions
+        expr: max by (job, model, label, attribute) (unskew_traffic_predictions)
+      - record: unskew:traffic_handed_over
+        expr: max by (job, model, label, attribute) (unskew_traffic_handed_over)
+      - record: unskew:handed_over_share
+        expr: unskew:traffic_handed_over / (unskew:traffic_predictions >= 100)
+      - record: unskew:others_handed_over_share
+        expr: |
+          (sum by (job, model) (unskew:traffic_handed_over) - on (job, model) group_right unskew:traffic_handed_over)
+          / ((sum by (job, model) (unskew:traffic_predictions) - on (job, model) group_right unskew:traffic_predictions) >= 100)
+
+      - alert: UnskewGroupHandedOver
+        expr: |
+          unskew:handed_over_share > 2 * unskew:others_handed_over_share
+          and unskew:handed_over_share > unskew:others_handed_over_share + 0.15
+        labels:
+          severity: warning
+        annotations:
+          summary: "Model {{ $labels.model }} hands over {{ $value | humanizePercentage }} of {{ $labels.label }} / {{ $labels.attribute }}, over twice as much as of the other groups."
+
       - alert: UnskewGroupUnjudged
         expr: |
           max by (job, model, label, attribute) (unskew_group_enough_evidence) == 0

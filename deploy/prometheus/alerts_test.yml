@@ -52,6 +52,53 @@ tests:
           - exp_labels: {severity: info, job: unskew, model: m, label: disc, attribute: sand}
             exp_annotations: {summary: "disc / sand has too few labels to tell whether it is failing."}
 
+  - name: a broken bound fires once, and a group whose interval reaches below the bound does not
+    interval: 1m
+    input_series:
+      - {series: 'unskew_error_bound{job="unskew",instance="a",model="m",label="disc",attribute="sand"}', values: 0.05x5}
+      - {series: 'unskew_error_bound{job="unskew",instance="b",model="m",label="disc",attribute="sand"}', values: 0.05x5}
+      - {series: 'unskew_error_bound{job="unskew",instance="a",model="m",label="disc",attribute="grass"}', values: 0.05x5}
+      - {series: 'unskew_error_bound{job="unskew",instance="a",model="m",label="disc",attribute="snow"}', values: 0.05x5}
+      - {series: 'unskew_error_bound_interval_low{job="unskew",instance="a",model="m",label="disc",attribute="sand"}', values: 0.08x5}
+      - {series: 'unskew_error_bound_interval_low{job="unskew",instance="b",model="m",label="disc",attribute="sand"}', values: 0.08x5}
+      - {series: 'unskew_error_bound_interval_low{job="unskew",instance="a",model="m",label="disc",attribute="grass"}', values: 0.04x5}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: UnskewErrorBoundBroken
+        exp_alerts:
+          - exp_labels: {severity: critical, job: unskew, model: m, label: disc, attribute: sand}
+            exp_annotations:
+              summary: "Model m accepts a wrong answer for at least 8% of disc / sand, which is more than it promises."
+
+  - name: a group that is handed over far more often fires, unless it is small, or the gap or the ratio is
+    interval: 1m
+    input_series:
+      - {series: 'unskew_traffic_predictions{job="unskew",instance="a",model="m",label="disc",attribute="sand"}', values: 200x5}
+      - {series: 'unskew_traffic_predictions{job="unskew",instance="b",model="m",label="disc",attribute="sand"}', values: 200x5}
+      - {series: 'unskew_traffic_predictions{job="unskew",instance="a",model="m",label="disc",attribute="grass"}', values: 2000x5}
+      - {series: 'unskew_traffic_predictions{job="unskew",instance="a",model="m",label="disc",attribute="snow"}', values: 60x5}
+      - {series: 'unskew_traffic_predictions{job="unskew",instance="b",model="m",label="disc",attribute="snow"}', values: 60x5}
+      - {series: 'unskew_traffic_predictions{job="unskew",instance="a",model="calm",label="disc",attribute="sand"}', values: 200x5}
+      - {series: 'unskew_traffic_predictions{job="unskew",instance="a",model="calm",label="disc",attribute="grass"}', values: 2000x5}
+      - {series: 'unskew_traffic_predictions{job="unskew",instance="a",model="wary",label="disc",attribute="sand"}', values: 200x5}
+      - {series: 'unskew_traffic_predictions{job="unskew",instance="a",model="wary",label="disc",attribute="grass"}', values: 2000x5}
+      - {series: 'unskew_traffic_handed_over{job="unskew",instance="a",model="m",label="disc",attribute="sand"}', values: 100x5}
+      - {series: 'unskew_traffic_handed_over{job="unskew",instance="b",model="m",label="disc",attribute="sand"}', values: 100x5}
+      - {series: 'unskew_traffic_handed_over{job="unskew",instance="a",model="m",label="disc",attribute="grass"}', values: 200x5}
+      - {series: 'unskew_traffic_handed_over{job="unskew",instance="a",model="m",label="disc",attribute="snow"}', values: 60x5}
+      - {series: 'unskew_traffic_handed_over{job="unskew",instance="b",model="m",label="disc",attribute="snow"}', values: 60x5}
+      - {series: 'unskew_traffic_handed_over{job="unskew",instance="a",model="calm",label="disc",attribute="sand"}', values: 20x5}
+      - {series: 'unskew_traffic_handed_over{job="unskew",instance="a",model="calm",label="disc",attribute="grass"}', values: 20x5}
+      - {series: 'unskew_traffic_handed_over{job="unskew",instance="a",model="wary",label="disc",attribute="sand"}', values: 140x5}
+      - {series: 'unskew_traffic_handed_over{job="unskew",instance="a",model="wary",label="disc",attribute="grass"}', values: 1000x5}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: UnskewGroupHandedOver
+        exp_alerts:
+          - exp_labels: {severity: warning, job: unskew, model: m, label: disc, attribute: sand}
+            exp_annotations:
+              summary: "Model m hands over 50% of disc / sand, over twice as much as of the other groups."
+
   - name: labels dry up for a model that has traffic
     interval: 1m
     input_series:

@@ -5,16 +5,21 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import psutil
 import pytest
+from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.rig import free_port
+from unskew_service.api.assembly import build_api
+from unskew_service.api.context import Context
+from unskew_service.settings import ServiceSettings
 
 PATIENCE = 180
 
@@ -112,3 +117,20 @@ def server(serve, tiny_bundle):
     """Shared by every test that needs nothing special, so count by differences."""
     with serve(tiny_bundle) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def in_process(tmp_path_factory):
+    """`with in_process(bundle, VARIABLE=...) as service`: one worker's routes, where a process would add nothing."""
+
+    @contextmanager
+    def run(bundle, **env):
+        env = {"UNSKEW_STORE": f"sqlite:///{tmp_path_factory.mktemp('routes')}/log.db"} | env
+        with pytest.MonkeyPatch.context() as patch:
+            for name, value in env.items():
+                patch.setenv(name, value)
+            context = Context(ServiceSettings(bundle=bundle, device="cpu"), gpu=0)
+        with closing(context), TestClient(build_api(context)) as client:
+            yield SimpleNamespace(client=client, store=env["UNSKEW_STORE"])
+
+    return run

@@ -5,7 +5,7 @@ from unskew.classifier import Classifier, Model, bundle_of, predictor_of
 from unskew.data.datasets import Data, load_dataset
 from unskew.errors import UnskewError, listed
 from unskew.evaluation.comparison import PairedAnswers
-from unskew.evaluation.feedback import logged_sample
+from unskew.evaluation.feedback import feedback_for_comparing, feedback_records
 from unskew.evaluation.samples import embed_sample
 from unskew.support.notices import notice
 
@@ -41,7 +41,8 @@ def on_log(old: Model, new: Model, store: str) -> PairedAnswers:
     digests = bundles[0].encoder.image_digests() & bundles[1].encoder.image_digests()
     if not digests:
         raise UnskewError("the bundles have different encoders, so no embedding suits both; compare them on images")
-    sample = logged_sample(store, digests, classes)
+    records = [record for bundle in bundles for record in feedback_records(bundle.manifest.settings)]
+    sample = feedback_for_comparing(store, digests, classes, records, bundles[0].task.name)
     was, now = (bundle.head("main").answers(sample.embeddings) for bundle in bundles)
     return PairedAnswers(classes, sample.groups, was, now, bundles[0].id, bundles[1].id)
 

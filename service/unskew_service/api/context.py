@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 from unskew.predictor import Answer, Prediction
@@ -27,11 +28,16 @@ class Context:
             # From zero, so that Prometheus sees the first prediction as an increase.
             metrics.PREDICTIONS.labels(predictor.bundle.id, "main", label)
 
+    async def answer(self, image: bytes, chosen: ChosenHead, *, with_plain: bool = False) -> Answer:
+        """From fast mode's first pass only where neither another head nor the log will use the embedding."""
+        exact = with_plain or not chosen.is_main or self.monitor.settings.log_embeddings
+        return await self.worker.answer(image, exact=exact)
+
     async def log(
         self, answer: Answer, image: bytes, chosen: ChosenHead, id: str | None = None, attribute: str | None = None
     ) -> dict[str, Any]:
         """Log and count a prediction. Return its reply, which for a repeated id is the first one."""
-        scored = Answer(chosen.predict(answer), answer.embedding)
+        scored = replace(answer, prediction=chosen.predict(answer))
         writing = self._log_writers.submit(
             self.monitor.record, scored, image, id=id, attribute=attribute, other_labels=not chosen.is_main
         )
@@ -46,5 +52,5 @@ class Context:
 
 
 def reply_fields(id: str, model: str, chosen: ChosenHead, prediction: Prediction) -> dict[str, Any]:
-    reply = {"id": id, **vars(chosen.as_sent(prediction)), "model": model, "head": chosen.name}
+    reply = {"id": id, **chosen.as_sent(prediction).to_dict(), "model": model, "head": chosen.name}
     return reply if chosen.own_classes else reply | {"validated": False}

@@ -23,10 +23,11 @@ MAX_FEEDBACK_ITEMS = 10_000
 _HTTP_STATUS = {"unknown_id": 404, "unknown_label": 422, "invalid": 422}
 _ITEM_SCHEMA = {
     "type": "object",
-    "required": ["id", "label"],
+    "required": ["id"],
     "properties": {
         "id": {"type": ["string", "integer"]},
         "label": {"type": ["string", "integer"]},
+        "none_of_these": {"type": "boolean", "description": "True, in place of a label, for an image of no class."},
         "attribute": {"type": ["string", "integer", "null"]},
     },
 }

@@ -7,6 +7,7 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from unskew import __version__
+from unskew.decision import Decision
 from unskew_service.api.bodies import Labels, json_body, read_fields, validated
 from unskew_service.api.context import Context
 from unskew_service.api.errors import documented
@@ -51,6 +52,8 @@ class ZeroShotRequest(BaseModel):
 class LabelScore(BaseModel):
     label: str
     score: float
+    decision: Decision
+    candidates: list[str]
     id: str
     model: str
     head: HeadName
@@ -72,7 +75,7 @@ def huggingface_routes(context: Context) -> APIRouter:
         parameters = asked.parameters
         chosen = await worker.heads.choose(parameters.candidate_labels, template=parameters.hypothesis_template)
         async with context.fetcher.content(asked.inputs) as image:
-            reply = await context.log(await worker.answer(image, exact=not chosen.is_main), image, chosen)
+            reply = await context.log(await context.answer(image, chosen), image, chosen)
         ranked = sorted(reply.pop("scores").items(), key=lambda pair: -pair[1])
         return JSONResponse([reply | {"label": label, "score": score} for label, score in ranked])
 

@@ -27,9 +27,9 @@ def native_routes(context: Context) -> APIRouter:
         chosen = await worker.heads.choose(asked.labels)
         plain = await worker.heads.choose(asked.labels, plain=True) if asked.plain else None
         async with context.fetcher.content(asked.image) as image:
-            answer = await worker.answer(image, exact=asked.plain or not chosen.is_main)
+            answer = await context.answer(image, chosen, with_plain=asked.plain)
             reply = await context.log(answer, image, chosen, asked.id, asked.attribute)
-        return JSONResponse(reply | {"plain": vars(plain.as_sent(plain.predict(answer)))} if plain else reply)
+        return JSONResponse(reply | {"plain": plain.as_sent(plain.predict(answer)).to_dict()} if plain else reply)
 
     @router.post(
         "/explain",
@@ -51,7 +51,7 @@ def native_routes(context: Context) -> APIRouter:
         # Never the logged answer to a repeated id: the map is this model's.
         reply = reply_fields(prediction_id, worker.bundle.id, chosen, chosen.predict(explanation.answer))
         if explained.png is not None:
-            headers = {f"X-Unskew-{name.title()}": quote(reply[name]) for name in ("id", "label", "model")}
+            headers = {f"X-Unskew-{name.title()}": quote(reply[name]) for name in ("id", "label", "decision", "model")}
             return Response(explained.png, media_type="image/png", headers=headers)
         where = {"heatmap": explanation.heatmap.tolist(), "box": explained.box}
         return JSONResponse(reply | {"target": chosen.spellings[explanation.target]} | where)

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator
 
+from unskew.decision import Decision
 from unskew_service.api.bodies import Labels, json_body
 from unskew_service.inference.labels import HeadName
 from unskew_service.monitoring.entries import checked_attribute, checked_id
@@ -38,6 +39,8 @@ class ExplainRequest(ClassifyRequest):
 class Scores(BaseModel):
     label: str
     scores: dict[str, float]
+    decision: Decision = Field(description="Hand the image to a person unless this is `accept`.")
+    candidates: list[str] = Field(description="For `unsure`, the classes still in question, likeliest first.")
 
 
 class Classified(Scores):

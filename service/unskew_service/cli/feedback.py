@@ -15,9 +15,12 @@ from unskew.cli.options import PATH, print_json
 @click.argument("table", type=PATH)
 @click.option("--url", help="The service to send to. Its key is read from UNSKEW_API_KEY.")
 @click.option("--store", metavar="URL", help="Write straight to this store; by default, UNSKEW_STORE.")
+@click.option("--task", metavar="NAME", help="With a store in which several tasks have used the same ids.")
 @options.as_json
-def feedback(table: Path, url: str | None, store: str | None, as_json: bool) -> None:
+def feedback(table: Path, url: str | None, store: str | None, task: str | None, as_json: bool) -> None:
     """Send true labels from a table with the columns id, label and optionally attribute.
+
+    An image of no class has `none of these` as its label, or true in a column none_of_these.
 
     A row that is refused fails alone, and sending a file again counts nothing twice.
     """
@@ -25,12 +28,14 @@ def feedback(table: Path, url: str | None, store: str | None, as_json: bool) -> 
 
     if url and store:
         raise click.UsageError("give --url or --store, not both")
+    if url and task:
+        raise click.UsageError("--task goes with --store; a service knows its own task")
     store = store or os.environ.get("UNSKEW_STORE")
     if not (url or store):
         raise click.UsageError("say where the labels go: --url http://HOST:PORT, or --store URL")
     statuses: Counter[str] = Counter()
     refused = []
-    with to_service(url) if url else to_store(store or "") as send:
+    with to_service(url) if url else to_store(store or "", task) as send:
         for place, outcome in send_file(table, send):
             statuses[outcome.status] += 1
             if outcome.error:

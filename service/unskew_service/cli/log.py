@@ -2,15 +2,16 @@
 
 import math
 import sys
+from pathlib import Path
 
 import click
 
 from unskew.cli import options
-from unskew.cli.options import print_json
+from unskew.cli.options import PATH, print_json
 
 
-def _finite(context: click.Context, parameter: click.Parameter, value: float) -> float:
-    if not math.isfinite(value):
+def _finite(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
         raise click.BadParameter("give a number")
     return value
 
@@ -22,7 +23,7 @@ _store = click.option(
 
 @click.group()
 def log() -> None:
-    """Read, delete from and prune the prediction log."""
+    """Read, export, delete from and prune the prediction log."""
 
 
 @log.command()
@@ -53,9 +54,26 @@ def show(ids: tuple[str, ...], store: str) -> None:
 
     with existing_log(store) as opened:
         records = opened.records(_checked_ids(ids))
-    for record in records.values():
+    for record in records:
         print_json(record)
-    _exit_naming_missing(ids, set(records))
+    _exit_naming_missing(ids, {record["id"] for record in records})
+
+
+@log.command()
+@_store
+@click.option("--out", type=PATH, required=True, metavar="FILE", help="A .csv file, or .parquet with embeddings too.")
+@click.option("--model", metavar="ID", help="Only this model's predictions.")
+@click.option("--days", type=click.FloatRange(0, 3650, min_open=True), callback=_finite, help="Only the last days'.")
+@click.option("--labelled", is_flag=True, help="Only the predictions that have feedback.")
+@options.force
+def export(store: str, out: Path, model: str | None, days: float | None, labelled: bool, force: bool) -> None:
+    """Write the predictions and their feedback as one table."""
+    from unskew_service.monitoring.export import export_records
+    from unskew_service.monitoring.store import existing_log
+
+    with existing_log(store) as opened:
+        count = export_records(opened.all_records(model, days, labelled=labelled), out, force=force)
+    click.echo(f"Wrote {count:,} prediction(s) to {out}.")
 
 
 @log.command()

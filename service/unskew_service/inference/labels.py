@@ -43,7 +43,8 @@ class ChosenHead:
         if prediction.scores.keys() != self.spellings.keys():
             return prediction
         scores = {spelling: prediction.scores[label] for label, spelling in self.spellings.items()}
-        return Prediction(self.spellings[prediction.label], scores)
+        candidates = tuple(self.spellings[label] for label in prediction.candidates)
+        return Prediction(self.spellings[prediction.label], scores, prediction.decision, candidates)
 
 
 class HeadChooser:

@@ -26,18 +26,31 @@ class ConflictError(UnskewError):
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """What the log keeps of a bundle, to take labels for it and report on it after it has been replaced."""
+    """What the log keeps of a bundle, to take labels for it and report on it after it has been replaced.
+
+    `task` is the task's name, which the first release did not keep. `error_bound` is the manifest's, as JSON.
+    """
 
     id: str
     wordings: dict[str, str]
     attributes: list[str]
     has_plain: bool
+    task: str | None = None
+    error_bound: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, bundle: Bundle) -> Self:
         task = bundle.task
         wordings = {label: task.wording(label) for label in bundle.head("main").labels}
-        return cls(bundle.id, wordings, list(task.attributes.get(task.kind() or "", {})), "plain" in bundle.heads)
+        attributes, bound = list(task.attributes.get(task.kind() or "", {})), bundle.manifest.error_bound
+        stored_bound = bound.model_dump(mode="json") if bound else None
+        return cls(bundle.id, wordings, attributes, "plain" in bundle.heads, task.name, stored_bound)
+
+    def shares_task(self, other: "ModelInfo") -> bool:
+        """Whether one may be the other's successor: the same name, and the same classes but for added ones."""
+        names_agree = self.task == other.task or None in (self.task, other.task)
+        mine, theirs = self.wordings.keys(), other.wordings.keys()
+        return names_agree and (mine <= theirs or theirs <= mine)
 
     @property
     def classes(self) -> list[str]:
@@ -86,8 +99,10 @@ class LogEntry:
 
 @dataclass(frozen=True)
 class Feedback:
+    """A `label` of None says that the image belonged to no class."""
+
     id: str
-    label: str
+    label: str | None
     attribute: str | None = None
 
 
@@ -114,8 +129,12 @@ def make_entry(
     infer_attribute: bool = True,
     graph: str | None = None,
 ) -> LogEntry:
-    """Add the other heads' answers to the main one. `graph` names the graph that ran, if the embedding is kept."""
-    plain = None if other_labels else bundle.heads.get("plain")
+    """Add the other heads' answers to the main one. `graph` names the graph that ran, if the embedding is kept.
+
+    Fast mode's first pass gives the attribute, but no plain answer and no embedding to keep.
+    """
+    graph = graph if answer.exact else None
+    plain = bundle.heads.get("plain") if answer.exact and not other_labels else None
     attribute_head = bundle.attribute_head() if infer_attribute else None
     return LogEntry(
         checked_id(id) or uuid.uuid4().hex,
@@ -148,8 +167,13 @@ def _parse_feedback(item: Any) -> Feedback | FeedbackOutcome:
     try:
         id = checked_id(item.get("id"))
         label, attribute = _checked_text(item.get("label"), "label", MAX_ID_LENGTH), item.get("attribute")
-        if id is None or label is None:
+        none_of_these = item.get("none_of_these")
+        if not isinstance(none_of_these, bool | None):
+            raise UnskewError("none_of_these must be true or false")
+        if id is None or (label is None and not none_of_these):
             raise UnskewError(f"the {'id' if id is None else 'label'} is missing")
+        if label is not None and none_of_these:
+            raise UnskewError("give a label or none_of_these, not both")
         return Feedback(id, label, checked_attribute(attribute))
     except UnskewError as error:
         return FeedbackOutcome(id, "invalid", str(error))

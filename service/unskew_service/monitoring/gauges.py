@@ -7,6 +7,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from unskew.evaluation.metrics import Group, GroupReport
+from unskew_service.monitoring.decisions import BoundCheck, GroupDecisions, Handover, by_decision
 from unskew_service.monitoring.reports import LiveReport
 
 _MEANINGS = {
@@ -25,6 +26,14 @@ _MEANINGS = {
     "gap": "Accuracy minus worst-group accuracy.",
     "source_group_labels": "Labelled predictions of the group, by where their attribute came from.",
     "source_group_accuracy": "Accuracy of a group with enough evidence, by where the attribute came from.",
+    "group_accepted": "The share of a group's labelled images that were accepted.",
+    "group_wrongly_accepted": "The share of a group's labelled images that were accepted with a wrong answer.",
+    "error_bound": "The share that the bundle promises at most to accept wrongly, for each group that it covers.",
+    "error_bound_interval_low": "Lower end of the 95% Wilson interval of a covered group's wrongly accepted share.",
+    "traffic_predictions": "The window's predictions, labelled or not, by answer and attribute.",
+    "traffic_handed_over": "Those of them that were not accepted.",
+    "decision_share": "A decision's share of the last day's predictions. That of none_of_these is the outsider rate.",
+    "labelled_outsiders": "The window's predictions that feedback put in no class, by their decision.",
     "mix_share": "A class's or attribute's share of the last day's predictions.",
     "mix_reference_share": "The share that is expected.",
     "mix_drift": "Total variation distance between the last day's mix and the expected one.",
@@ -56,6 +65,7 @@ def exposition(model: str, report: LiveReport | None) -> str:
     if report:
         _set_evidence(gauges, report)
         _set_mixes(gauges, report)
+        _set_decisions(gauges, report)
         if report.labels >= report.min_size:
             _set_accuracies(gauges, "", report.pooled.main)
             if report.pooled.plain:
@@ -63,7 +73,7 @@ def exposition(model: str, report: LiveReport | None) -> str:
     return generate_latest(gauges).decode()
 
 
-def _named(group: Group) -> dict[str, str]:
+def _named(group: Group | GroupDecisions | BoundCheck | Handover) -> dict[str, str]:
     return {"label": group.label, "attribute": group.attribute or ""}
 
 
@@ -93,6 +103,23 @@ def _set_accuracies(gauges: _Gauges, prefix: str, report: GroupReport) -> None:
         worst = min(group.accuracy or 0 for group in judged)
         gauges.set(f"{prefix}worst_group_accuracy", worst)
         gauges.set(f"{prefix}gap", (report.accuracy or 0) - worst)
+
+
+def _set_decisions(gauges: _Gauges, report: LiveReport) -> None:
+    decisions, recent = report.decisions, by_decision(report.snapshot.recent)
+    for decision, count in recent.items():
+        gauges.set("decision_share", count / sum(recent.values()) if any(recent.values()) else None, decision=decision)
+        gauges.set("labelled_outsiders", decisions.outsiders[decision], decision=decision)
+    for group in decisions.groups:
+        if group.enough_evidence:
+            gauges.set("group_accepted", group.accepted, **_named(group))
+            gauges.set("group_wrongly_accepted", group.wrongly_accepted, **_named(group))
+    for check in decisions.bound:
+        gauges.set("error_bound", decisions.max_error, **_named(check))
+        gauges.set("error_bound_interval_low", check.low, **_named(check))
+    for handover in decisions.traffic:
+        gauges.set("traffic_predictions", handover.count, **_named(handover))
+        gauges.set("traffic_handed_over", handover.handed_over, **_named(handover))
 
 
 def _set_mixes(gauges: _Gauges, report: LiveReport) -> None:

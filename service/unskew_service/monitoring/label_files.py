@@ -33,9 +33,10 @@ def send_file(path: Path, send: Send) -> Iterator[tuple[str, FeedbackOutcome]]:
 
 
 @contextmanager
-def to_store(url: str) -> Iterator[Send]:
+def to_store(url: str, task: str | None = None) -> Iterator[Send]:
     with existing_log(url) as log:
-        yield lambda items: label_all(items, log.label)
+        meant = log.model_of_task(task) if task else None
+        yield lambda items: label_all(items, lambda valid: log.label(valid, meant))
 
 
 @contextmanager

@@ -92,7 +92,7 @@ class Monitor:
         return first
 
     def label(self, items: Sequence[Feedback]) -> list[FeedbackOutcome]:
-        return self._ask(lambda: self._log.label(items))
+        return self._ask(lambda: self._log.label(items, self._model))
 
     def report(self, model: str | None = None, days: float | None = None) -> LiveReport:
         """The figures of the served model, or of another that shares the store."""

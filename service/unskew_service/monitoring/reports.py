@@ -8,6 +8,7 @@ from typing import Any, Literal
 from unskew.evaluation.metrics import GroupKey, GroupReport, percent, report_counts
 from unskew.evaluation.report import group_table
 from unskew.manifest import Reference
+from unskew_service.monitoring.decisions import Decisions, decisions_of
 from unskew_service.monitoring.entries import ModelInfo
 from unskew_service.monitoring.store import Snapshot
 from unskew_service.monitoring.tallies import Counts
@@ -52,6 +53,7 @@ class LiveReport:
     pooled: HeadReports
     by_source: dict[str, HeadReports]
     mixes: dict[str, Mix]
+    decisions: Decisions
 
     @property
     def predictions(self) -> int:
@@ -73,7 +75,7 @@ class LiveReport:
         apart = {f"With {source} attributes:": reports for source, reports in self.by_source.items()}
         parts = {"With supplied and inferred attributes together:": self.pooled} | apart if len(apart) > 1 else apart
         tables = [f"{title}\n{reports.to_text()}" for title, reports in parts.items()]
-        return "\n\n".join([heading, *(tables or [self.pooled.to_text()])])
+        return "\n\n".join([heading, *(tables or [self.pooled.to_text()]), self.decisions.to_text()]).rstrip()
 
     def to_dict(self) -> dict[str, Any]:
         sources = list(self.snapshot.labelled)
@@ -88,12 +90,14 @@ class LiveReport:
             "inferred": "inferred" in sources,
             "by_source": {source: reports.to_dict() for source, reports in self.by_source.items()},
             "mix": {name: asdict(mix) for name, mix in self.mixes.items()},
+            "decisions": asdict(self.decisions),
         }
 
 
 def live_report(snapshot: Snapshot, min_size: int, reference: Reference | None = None) -> LiveReport:
     model, labelled = snapshot.model, snapshot.labelled
-    pooled = _head_reports(model, sum(labelled.values(), Counts()), min_size)
+    together = sum(labelled.values(), Counts())
+    pooled = _head_reports(model, together, min_size)
     by_source: dict[str, HeadReports] = {
         source: _head_reports(model, labelled[source], min_size)
         for source in ("supplied", "inferred")
@@ -103,7 +107,8 @@ def live_report(snapshot: Snapshot, min_size: int, reference: Reference | None =
         "class": _mix(snapshot, 0, reference.classes if reference else None),
         "attribute": _mix(snapshot, 1, reference.attributes if reference else None),
     }
-    return LiveReport(snapshot, min_size, pooled, by_source, mixes)
+    decisions = decisions_of(snapshot, together, pooled.main, min_size)
+    return LiveReport(snapshot, min_size, pooled, by_source, mixes, decisions)
 
 
 def _head_reports(model: ModelInfo, counts: Counts, min_size: int) -> HeadReports:
@@ -111,7 +116,9 @@ def _head_reports(model: ModelInfo, counts: Counts, min_size: int) -> HeadReport
     # A value of the task that no label has reached is still listed, unless callers use values of their own.
     if {attribute for _, attribute in total} <= set(model.attributes):
         total = {(model.classes[0], value): 0 for value in model.attributes} | total
-    plain = report_counts(model.classes, total, counts.plain_correct, min_size) if model.has_plain else None
+    # Fast mode leaves plain answers for the hardest images only, and those would misjudge plain zero-shot.
+    has_plain = model.has_plain and not counts.without_plain
+    plain = report_counts(model.classes, total, counts.plain_correct, min_size) if has_plain else None
     return HeadReports(report_counts(model.classes, total, counts.correct, min_size), plain)
 
 

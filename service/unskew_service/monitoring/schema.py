@@ -11,15 +11,17 @@ models = sa.Table(
     sa.Column("wordings", sa.JSON, nullable=False),
     sa.Column("attributes", sa.JSON, nullable=False),
     sa.Column("has_plain", sa.Boolean, nullable=False),
+    sa.Column("task", sa.Text),
+    sa.Column("error_bound", sa.JSON(none_as_null=True)),
 )
 
-# Times are seconds since 1970, UTC.
+# Times are seconds since 1970, UTC. An id names one prediction of a task, and other tasks may use it too.
 predictions = sa.Table(
     "unskew_predictions",
     metadata,
     sa.Column("id", sa.Text, primary_key=True),
     sa.Column("time", sa.Double, nullable=False),
-    sa.Column("model", sa.Text, nullable=False),
+    sa.Column("model", sa.Text, primary_key=True),
     sa.Column("image_sha256", sa.Text, nullable=False),
     sa.Column("label", sa.Text, nullable=False),
     sa.Column("plain_label", sa.Text),
@@ -37,6 +39,11 @@ predictions = sa.Table(
     sa.Column("plain_scores", sa.JSON(none_as_null=True)),
     sa.Column("graph_digest", sa.Text),
     sa.Column("embedding", sa.LargeBinary),
+    sa.Column("decision", sa.Text, nullable=False, server_default="accept"),
+    sa.Column("candidates", sa.JSON(none_as_null=True)),
+    sa.Column("true_none_of_these", sa.Boolean, nullable=False, server_default=sa.false()),
+    # Null where the first release took the label: `labelled_at` then stands in.
+    sa.Column("first_labelled_at", sa.Double),
     sa.Index("unskew_predictions_by_time", "model", "time"),
     sa.Index("unskew_predictions_by_labelled_at", "model", "labelled_at"),
 )
@@ -63,5 +70,9 @@ tallies = sa.Table(
     sa.Column("total", sa.BigInteger, nullable=False),
     sa.Column("correct", sa.BigInteger, nullable=False),
     sa.Column("plain_correct", sa.BigInteger, nullable=False),
+    sa.Column("without_plain", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("unsure", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("turned_away", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("caught", sa.BigInteger, nullable=False, server_default="0"),
     sqlite_with_rowid=False,
 )

@@ -1,36 +1,40 @@
 """The prediction log. Each method is one transaction unless it says otherwise, and any number of processes may call."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
 from typing import Any, Self
 
-import numpy as np
 import sqlalchemy as sa
 
 from unskew.errors import UnskewError, listed
-from unskew.evaluation.metrics import GroupKey
-from unskew.predictor import Prediction
-from unskew.support.arrays import Array
-from unskew.support.names import fold
+from unskew.evaluation.feedback import LabelledEmbedding
 from unskew.support.parallel import chunks
 from unskew_service.monitoring import tallies
 from unskew_service.monitoring.attribute_groups import AttributeGroups
 from unskew_service.monitoring.database import Database, upsert
 from unskew_service.monitoring.entries import Feedback, FeedbackOutcome, LogEntry, ModelInfo
+from unskew_service.monitoring.rows import (
+    LABEL_COLUMNS,
+    apply_feedback,
+    class_named,
+    embedding_of,
+    entry_of,
+    new_row,
+    record_of,
+)
 from unskew_service.monitoring.schema import attribute_slots, models, predictions
 from unskew_service.monitoring.schema import tallies as tally_table
-from unskew_service.monitoring.tallies import DAY, TRAFFIC, Counts, Row
+from unskew_service.monitoring.tallies import DAY, OUTSIDERS, TRAFFIC, Counts, Row
 
 _ROWS_A_STATEMENT = 1000
-_EMBEDDING_TYPE = "<f4"
-_LABEL_COLUMNS = ("true_label", "true_attribute", "labelled_at", "group_attribute", "attribute_source")
+_BY_KEY = (predictions.c.id == sa.bindparam("key_id"), predictions.c.model == sa.bindparam("key_model"))
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A model's counts over a window: of answers, and of true labels by the source of their attribute.
+    """A model's counts over a window: of answers, of true labels by their attribute's source, and of outsiders.
 
     `recent` is the traffic of the last day. `label_age` is the seconds since the newest label or, before any, since
     the first prediction.
@@ -41,6 +45,7 @@ class Snapshot:
     traffic: Counts
     recent: Counts
     labelled: dict[str, Counts]
+    outsiders: Counts
     label_age: float | None
 
 
@@ -65,50 +70,52 @@ class PredictionLog:
             pass
 
     def add(self, model: ModelInfo, entries: Sequence[LogEntry]) -> list[LogEntry]:
-        """Log the model's entries whose ids are new. Return, for each, the entry that the log holds under its id."""
+        """Log the entries whose ids are new to the model's task. Return, for each, the one held under its id."""
         if not entries:
             return []
         held = {entry.id: entry for entry in reversed(entries)}
         with self.database.transaction(writes=True) as connection:
             if model.id not in self._registered:
-                connection.execute(upsert(connection, models).on_conflict_do_nothing(), asdict(model))
+                # A model that the first release registered learns its task's name.
+                named = {"task": model.task}
+                register = upsert(connection, models).on_conflict_do_update(index_elements=["id"], set_=named)
+                connection.execute(register, asdict(model))
+            earlier = _first_of_task(connection, model, sorted(held))
             groups = AttributeGroups(connection, model)
-            rows = {id: _row(held[id], groups) for id in sorted(held)}
-            insert = upsert(connection, predictions).on_conflict_do_nothing().returning(predictions.c.id)
-            new = set(connection.scalars(insert, list(rows.values())))
-            held |= {row["id"]: _entry(row) for row in _rows(connection, sorted(rows.keys() - new))}
-            tallies.update(connection, added=[rows[id] for id in new])
+            if rows := {id: new_row(held[id], groups) for id in sorted(held.keys() - earlier.keys())}:
+                insert = upsert(connection, predictions).on_conflict_do_nothing().returning(predictions.c.id)
+                new = set(connection.scalars(insert, list(rows.values())))
+                # Another writer may have come in between.
+                earlier |= _first_of_task(connection, model, sorted(rows.keys() - new))
+                tallies.update(connection, added=[rows[id] for id in new])
         self._registered.add(model.id)
-        return [held[entry.id] for entry in entries]
+        return [earlier.get(entry.id, held[entry.id]) for entry in entries]
 
-    def label(self, items: Sequence[Feedback]) -> list[FeedbackOutcome]:
-        """Apply feedback in order. An item without an attribute leaves the attribute as it was."""
+    def label(self, items: Sequence[Feedback], meant: ModelInfo | None = None) -> list[FeedbackOutcome]:
+        """Apply feedback in order. An item without an attribute leaves the attribute as it was.
+
+        Where several tasks have used an id, the item is for the task of `meant`.
+        """
         with self.database.transaction(writes=True) as connection:
+            before = list(_rows(connection, sorted({item.id for item in items}), lock=True))
             infos = {info.id: info for info in _models(connection)}
             groups = {id: AttributeGroups(connection, info) for id, info in infos.items()}
-            before = {row["id"]: row for row in _rows(connection, sorted({item.id for item in items}), lock=True)}
-            after = {id: dict(row) for id, row in before.items()}
-            outcomes = [
-                _apply(item, row, infos[row["model"]], groups[row["model"]])
-                if (row := after.get(item.id)) and row["model"] in infos
-                else FeedbackOutcome(
-                    item.id, "unknown_id", f"no prediction has the id {item.id!r}; it may have expired"
-                )
-                for item in items
-            ]
-            if changed := [id for id in after if after[id] != before[id]]:
-                update = predictions.update().where(predictions.c.id == sa.bindparam("key"))
-                values = [{"key": id} | {name: after[id][name] for name in _LABEL_COLUMNS} for id in changed]
-                connection.execute(update, values)
-                tallies.update(connection, added=[after[id] for id in changed], removed=[before[id] for id in changed])
+            after, by_id = [dict(row) for row in before], defaultdict(list)
+            for row in after:
+                by_id[row["id"]].append(row)
+            outcomes = [_label_one(item, by_id[item.id], infos, groups, meant) for item in items]
+            if changed := [(was, now) for was, now in zip(before, after, strict=True) if now != was]:
+                values = [_key(now) | {name: now[name] for name in LABEL_COLUMNS} for _, now in changed]
+                connection.execute(predictions.update().where(*_BY_KEY), values)
+                tallies.update(connection, added=[now for _, now in changed], removed=[was for was, _ in changed])
         return outcomes
 
-    def delete(self, ids: Sequence[str]) -> set[str]:
-        """Delete predictions with their labels and embeddings. Return the ids that were there."""
+    def delete(self, ids: Sequence[str], model: str | None = None) -> set[str]:
+        """Delete predictions with their labels and embeddings, of every model or of one. Return the ids found."""
         with self.database.transaction(writes=True) as connection:
-            rows = list(_rows(connection, sorted(set(ids)), lock=True))
-            for some in chunks([row["id"] for row in rows], _ROWS_A_STATEMENT):
-                connection.execute(predictions.delete().where(predictions.c.id.in_(some)))
+            rows = [row for row in _rows(connection, sorted(set(ids)), lock=True) if model in (None, row["model"])]
+            if rows:
+                connection.execute(predictions.delete().where(*_BY_KEY), [_key(row) for row in rows])
             tallies.update(connection, removed=rows)
         return {row["id"] for row in rows}
 
@@ -118,7 +125,7 @@ class PredictionLog:
         for model in self.models():
             expired = sa.select(predictions.c.id).where(predictions.c.model == model.id, predictions.c.time < cutoff)
             while ids := self._scalars(expired.limit(_ROWS_A_STATEMENT)):
-                yield len(self.delete(ids))
+                yield len(self.delete(ids, model.id))
             with self.database.transaction(writes=True) as connection:
                 ended = tally_table.c.start + tally_table.c.span <= cutoff
                 connection.execute(tally_table.delete().where(tally_table.c.model == model.id, ended))
@@ -138,6 +145,14 @@ class PredictionLog:
         ids = listed(model.id for model in known)
         raise UnskewError(f"the log has no model {id!r}; it has {ids}" if known else "the log has no predictions yet")
 
+    def model_of_task(self, name: str) -> ModelInfo:
+        """The task's model that answered last."""
+        known = self.models()
+        if found := [model for model in known if model.task == name]:
+            return found[0]
+        names = listed(dict.fromkeys(model.task for model in known if model.task))
+        raise UnskewError(f"the log has no task {name!r}; it has {names or 'none with a name'}")
+
     def snapshot(self, model: ModelInfo, days: float) -> Snapshot:
         now = time.time()
         of_model = predictions.c.model == model.id
@@ -147,23 +162,52 @@ class PredictionLog:
             counts = tallies.read(connection, model.id, now - days * DAY)
             recent = tallies.read(connection, model.id, now - min(days, 1) * DAY)[TRAFFIC]
             waiting_since = connection.scalar(sa.select(sa.func.coalesce(newest_label, first_prediction)))
-        traffic = counts.pop(TRAFFIC, Counts())
-        return Snapshot(model, days, traffic, recent, dict(counts), waiting_since and max(now - waiting_since, 0))
+        traffic, outsiders = (counts.pop(kind, Counts()) for kind in (TRAFFIC, OUTSIDERS))
+        label_age = waiting_since and max(now - waiting_since, 0)
+        return Snapshot(model, days, traffic, recent, dict(counts), outsiders, label_age)
 
-    def records(self, ids: Sequence[str]) -> dict[str, dict[str, Any]]:
-        """All that is held under each id that is there, as JSON values."""
+    def records(self, ids: Sequence[str]) -> list[dict[str, Any]]:
+        """All that is held under these ids, as JSON values."""
         with self.database.transaction() as connection:
-            return {row["id"]: _record(row) for row in _rows(connection, sorted(set(ids)))}
+            rows = list(_rows(connection, sorted(set(ids))))
+            tasks = {info.id: info.task for info in _models(connection)}
+        return [record_of(row) | {"task": tasks[row["model"]]} for row in rows]
 
-    def labelled_embeddings(self) -> Iterator[tuple[str, Array, GroupKey]]:
-        """The graph's digest, the embedding and the group of each labelled prediction that has an embedding."""
+    def all_records(
+        self, model: str | None = None, days: float | None = None, *, labelled: bool = False
+    ) -> Iterator[dict[str, Any]]:
+        """As `records`, for every prediction that passes the filters that are given, oldest first."""
+        query = _with_task(predictions).order_by(predictions.c.time, predictions.c.id)
+        if model is not None:
+            query = query.where(predictions.c.model == self.model(model).id)
+        if days is not None:
+            query = query.where(predictions.c.time >= time.time() - days * DAY)
+        if labelled:
+            query = query.where(predictions.c.labelled_at.is_not(None))
+        return map(record_of, self._stream(query))
+
+    def labelled_embeddings(self) -> Iterator[LabelledEmbedding]:
+        """Each prediction that has an embedding and a true class, in the order in which those classes came."""
         columns = predictions.c
-        query = sa.select(columns.graph_digest, columns.embedding, columns.true_label, columns.group_attribute).where(
-            columns.embedding.is_not(None), columns.true_label.is_not(None), ~columns.other_labels
-        )
+        names = ("image_sha256", "graph_digest", "embedding", "true_label", "group_attribute", "attribute_source")
+        query = _with_task(
+            *(columns[name] for name in names),
+            sa.func.coalesce(columns.first_labelled_at, columns.labelled_at).label("known_since"),
+        ).where(columns.embedding.is_not(None), columns.true_label.is_not(None), ~columns.other_labels)
+        for row in self._stream(query.order_by(columns.labelled_at, columns.id)):
+            yield LabelledEmbedding(
+                row["task"],
+                row["image_sha256"],
+                row["graph_digest"],
+                embedding_of(row["embedding"]),
+                (row["true_label"], row["group_attribute"]),
+                row["attribute_source"] == "inferred",
+                row["known_since"],
+            )
+
+    def _stream(self, query: sa.Select[Any]) -> Iterator[Row]:
         with self.database.transaction() as connection:
-            for digest, embedding, label, attribute in connection.execute(query).yield_per(_ROWS_A_STATEMENT):
-                yield digest, np.frombuffer(embedding, _EMBEDDING_TYPE), (label, attribute)
+            yield from connection.execute(query.execution_options(yield_per=_ROWS_A_STATEMENT)).mappings()
 
     def _scalars(self, query: sa.Select[Any]) -> list[Any]:
         with self.database.transaction() as connection:
@@ -188,63 +232,43 @@ def _rows(connection: sa.Connection, ids: Sequence[str], *, lock: bool = False) 
     # Locks are taken in the order of `sorted`, as inserts take them, whatever the database's own collation.
     order = predictions.c.id.collate("C" if connection.dialect.name == "postgresql" else "BINARY")
     for some in chunks(ids, _ROWS_A_STATEMENT):
-        query = predictions.select().where(predictions.c.id.in_(some)).order_by(order)
+        query = predictions.select().where(predictions.c.id.in_(some)).order_by(order, predictions.c.model)
         yield from connection.execute(query.with_for_update() if lock else query).mappings()
 
 
-def _apply(item: Feedback, row: dict[str, Any], model: ModelInfo, groups: AttributeGroups) -> FeedbackOutcome:
-    """Write one item of feedback into `row`."""
-    lookup = {fold(label): label for label in row["scores"]} if row["other_labels"] else model.label_lookup
-    label = lookup.get(fold(item.label))
-    if label is None:
-        return FeedbackOutcome(
-            item.id, "unknown_label", f"unknown label {item.label!r}; use one of {listed(row['scores'])}"
-        )
-    new_attribute = item.attribute if fold(item.attribute or "") != fold(row["true_attribute"] or "") else None
-    if label == row["true_label"] and not new_attribute:
-        return FeedbackOutcome(item.id, "unchanged")
-    outcome = FeedbackOutcome(item.id, "corrected" if row["true_label"] else "recorded")
-    row |= {"true_label": label, "labelled_at": time.time()}
-    if new_attribute:
-        group = groups.group_of(new_attribute)
-        row |= {"true_attribute": new_attribute, "group_attribute": group, "attribute_source": "supplied"}
-    return outcome
+def _with_task(*columns: Any) -> sa.Select[Any]:
+    return sa.select(*columns, models.c.task).join_from(predictions, models, predictions.c.model == models.c.id)
 
 
-def _row(entry: LogEntry, groups: AttributeGroups) -> dict[str, Any]:
-    supplied = entry.supplied_attribute and groups.group_of(entry.supplied_attribute)
-    return {
-        "id": entry.id,
-        "time": entry.time,
-        "model": entry.model,
-        "image_sha256": entry.image_sha256,
-        "label": entry.prediction.label,
-        "scores": entry.prediction.scores,
-        "plain_label": entry.plain and entry.plain.label,
-        "plain_scores": entry.plain and entry.plain.scores,
-        "other_labels": entry.other_labels,
-        "supplied_attribute": entry.supplied_attribute,
-        "inferred_attribute": entry.inferred_attribute,
-        "true_label": None,
-        # A bundle's reference mix is of inferred attributes, so here those come first.
-        "mix_attribute": entry.inferred_attribute or supplied,
-        "group_attribute": supplied or entry.inferred_attribute,
-        "attribute_source": entry.attribute_source,
-        "graph_digest": entry.graph_digest,
-        "embedding": None if entry.embedding is None else entry.embedding.astype(_EMBEDDING_TYPE).tobytes(),
-    }
+def _key(row: Row) -> dict[str, str]:
+    return {"key_id": row["id"], "key_model": row["model"]}
 
 
-def _record(row: Row) -> dict[str, Any]:
-    times = {key: row[key] and datetime.fromtimestamp(row[key], UTC).isoformat() for key in ("time", "labelled_at")}
-    embedding = row["embedding"] and np.frombuffer(row["embedding"], _EMBEDDING_TYPE).tolist()
-    return {key: row[key] for key in row if key != "mix_attribute"} | times | {"embedding": embedding}
+def _first_of_task(connection: sa.Connection, model: ModelInfo, ids: Sequence[str]) -> dict[str, LogEntry]:
+    """The first entry that any model of this one's task has logged under each id."""
+    rows = sorted(_rows(connection, ids), key=lambda row: row["time"], reverse=True)
+    kin = {model.id}
+    if any(row["model"] != model.id for row in rows):
+        kin |= {other.id for other in _models(connection) if other.shares_task(model)}
+    return {row["id"]: entry_of(row) for row in rows if row["model"] in kin}
 
 
-def _entry(row: Row) -> LogEntry:
-    same = ("id", "time", "model", "image_sha256", "other_labels", "supplied_attribute", "inferred_attribute")
-    return LogEntry(
-        **{name: row[name] for name in same},
-        prediction=Prediction(row["label"], row["scores"]),
-        plain=row["plain_label"] and Prediction(row["plain_label"], row["plain_scores"]),
-    )
+def _label_one(
+    item: Feedback,
+    rows: list[dict[str, Any]],
+    infos: Mapping[str, ModelInfo],
+    groups: Mapping[str, AttributeGroups],
+    meant: ModelInfo | None,
+) -> FeedbackOutcome:
+    """`rows` have the item's id. One task has two only if two of its models were asked at the same moment."""
+    if not rows:
+        return FeedbackOutcome(item.id, "unknown_id", f"no prediction has the id {item.id!r}; it may have expired")
+    rows = [row for row in rows if meant and infos[row["model"]].shares_task(meant)] or rows
+    rows = [row for row in rows if class_named(item, row, infos[row["model"]])] or rows
+    owners = [infos[row["model"]] for row in rows]
+    if not all(owner.shares_task(owners[0]) for owner in owners):
+        names = listed(sorted(owner.task or owner.id for owner in owners))
+        cause = f"the id {item.id!r} was used by {names}; send the label to that task's service, or pass --task"
+        return FeedbackOutcome(item.id, "invalid", cause)
+    outcomes = [apply_feedback(item, row, owner, groups[owner.id]) for row, owner in zip(rows, owners, strict=True)]
+    return outcomes[0]

@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,8 +13,9 @@ from unskew_service.monitoring.database import upsert
 from unskew_service.monitoring.schema import predictions, tallies
 
 HOUR, DAY = 3600, 86400
-# A tally of this kind counts answers. The other kinds count true labels, and name where the attribute came from.
-TRAFFIC = "traffic"
+# Tallies of these kinds count answers, and images that feedback put in no class. The other kinds count true labels,
+# and name where the attribute came from.
+TRAFFIC, OUTSIDERS = "traffic", "outsiders"
 _TALLIED_COLUMNS = [
     predictions.c[name]
     for name in (
@@ -23,23 +24,41 @@ _TALLIED_COLUMNS = [
         "plain_label",
         "mix_attribute",
         "true_label",
+        "true_none_of_these",
+        "decision",
         "group_attribute",
         "attribute_source",
     )
 ]
-_SUMS = ("total", "correct", "plain_correct")
 
 Row = Mapping[Any, Any]
 
 
 @dataclass
 class Counts:
+    """`turned_away` counts the decision `none_of_these`, and `caught` the wrong answers that were not accepted."""
+
     total: Counter[GroupKey] = field(default_factory=Counter)
     correct: Counter[GroupKey] = field(default_factory=Counter)
     plain_correct: Counter[GroupKey] = field(default_factory=Counter)
+    without_plain: Counter[GroupKey] = field(default_factory=Counter)
+    unsure: Counter[GroupKey] = field(default_factory=Counter)
+    turned_away: Counter[GroupKey] = field(default_factory=Counter)
+    caught: Counter[GroupKey] = field(default_factory=Counter)
 
     def __add__(self, other: "Counts") -> "Counts":
-        return Counts(self.total + other.total, self.correct + other.correct, self.plain_correct + other.plain_correct)
+        return Counts(*(getattr(self, name) + getattr(other, name) for name in _SUMS))
+
+    @property
+    def accepted(self) -> Counter[GroupKey]:
+        return self.total - self.unsure - self.turned_away
+
+    @property
+    def wrongly_accepted(self) -> Counter[GroupKey]:
+        return self.total - self.correct - self.caught
+
+
+_SUMS = [each.name for each in fields(Counts)]
 
 
 def update(connection: sa.Connection, *, added: Iterable[Row] = (), removed: Iterable[Row] = ()) -> None:
@@ -73,15 +92,13 @@ def read(connection: sa.Connection, model: str, since: float) -> dict[str, Count
     )
     rows: list[Any] = list(connection.execute(sa.union_all(hours.group_by(*cell), days.group_by(*cell))))
     for alike in connection.execute(first_minutes).mappings():
-        rows += [(*key, *sums.values()) for key, sums in _contributions(alike, alike["times"])]
+        rows += [(*key, *(sums[name] for name in _SUMS)) for key, sums in _contributions(alike, alike["times"])]
 
     counts: dict[str, Counts] = defaultdict(Counts)
-    for kind, label, attribute, total, correct, plain_correct in rows:
-        if total:
-            key = (label, attribute or None)
-            counts[kind].total[key] += int(total)
-            counts[kind].correct[key] += int(correct)
-            counts[kind].plain_correct[key] += int(plain_correct)
+    for kind, label, attribute, *values in rows:
+        for name, value in zip(_SUMS, values, strict=True):
+            if value:
+                getattr(counts[kind], name)[label, attribute or None] += int(value)
     return counts
 
 
@@ -89,7 +106,16 @@ def _contributions(row: Row, times: int) -> Iterator[tuple[tuple[str, str, str],
     """The (kind, label, attribute) cells that a row counts in, and what it adds to each."""
     if row["other_labels"]:
         return
-    yield (TRAFFIC, row["label"], row["mix_attribute"] or ""), {"total": times, "correct": 0, "plain_correct": 0}
-    if truth := row["true_label"]:
-        hits = {"correct": times * (row["label"] == truth), "plain_correct": times * (row["plain_label"] == truth)}
-        yield (row["attribute_source"], truth, row["group_attribute"] or ""), {"total": times} | hits
+
+    def sums(**holds: bool) -> dict[str, int]:
+        holds |= {"total": True, "unsure": decision == "unsure", "turned_away": decision == "none_of_these"}
+        return {name: times * holds.get(name, False) for name in _SUMS}
+
+    answer, plain, decision = row["label"], row["plain_label"], row["decision"]
+    yield (TRAFFIC, answer, row["mix_attribute"] or ""), sums()
+    if row["true_none_of_these"]:
+        yield (OUTSIDERS, "", ""), sums()
+    elif truth := row["true_label"]:
+        caught = answer != truth and decision != "accept"
+        added = sums(correct=answer == truth, plain_correct=plain == truth, without_plain=plain is None, caught=caught)
+        yield (row["attribute_source"], truth, row["group_attribute"] or ""), added

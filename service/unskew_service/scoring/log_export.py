@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from unskew.bundle import Bundle
 from unskew.errors import UnskewError
 from unskew.predictor import Prediction
-from unskew.support.notices import notice, progress
+from unskew.support.notices import notice, progress, warn
 from unskew_service.monitoring.entries import LogEntry, ModelInfo, checked_attribute
 from unskew_service.monitoring.store import PredictionLog
 from unskew_service.scoring.output import Output, ScoringJob
@@ -23,24 +25,35 @@ def check_store(url: str) -> None:
 def log_answers(output: Output, job: ScoringJob, bundle: Bundle, url: str) -> None:
     """The log keeps the first entry for an id, so doing this again counts nothing twice."""
     model, truths, count = ModelInfo.of(bundle), Truths(output, job, bundle.task), 0
+    columns = [*_COLUMNS, *truths.columns, *(["decision", "candidates"] if job.has_decisions else [])]
+    digests = {}
+    if job.embeddings and job.format_version == 1 and bundle.manifest.fast_margin is not None:
+        warn("The embeddings are not logged: the first release took some from fast mode's first pass. Pass --force.")
+    elif job.embeddings:
+        digests = {name: graph.digest for name, graph in bundle.manifest.encoder.graphs.items()}
+        columns += ["embedding", "precision"]
     with PredictionLog(url) as log:
         for part in progress(range(len(job.weights)), "Logging", unit="part"):
-            rows = output.read_part(part, [*_COLUMNS, *truths.columns]).to_pylist()
-            count += len(log.add(model, [_entry(job, row, truths) for row in rows if row["prediction_id"]]))
+            rows = [row for row in output.read_part(part, columns).to_pylist() if row["prediction_id"]]
+            count += len(log.add(model, [_entry(job, row, truths, digests) for row in rows]))
         notice(f"{log.location} holds the job's {count:,} answers.")
 
 
-def _entry(job: ScoringJob, row: dict[str, Any], truths: Truths) -> LogEntry:
+def _entry(job: ScoringJob, row: dict[str, Any], truths: Truths, digests: dict[str, str]) -> LogEntry:
+    """`digests` has each graph's, or is empty if embeddings are not logged."""
     # The log's groups are of the task's first kind of attribute.
     supplied, inferred = (None, None) if job.group_by else (_loggable(truths.attribute(row)), row["attribute"])
+    decided = (row["decision"], tuple(row["candidates"])) if job.has_decisions else ()
     return LogEntry(
         id=row["prediction_id"],
         model=job.model,
         image_sha256=row["image_sha256"],
-        prediction=Prediction(row["label"], row["scores"]),
+        prediction=Prediction(row["label"], row["scores"], *decided),
         plain=row["plain_label"] and Prediction(row["plain_label"], row["plain_scores"]),
         supplied_attribute=supplied,
         inferred_attribute=inferred,
+        embedding=np.array(row["embedding"], np.float32) if digests else None,
+        graph_digest=digests[f"image.{row['precision']}"] if digests else None,
     )
 
 

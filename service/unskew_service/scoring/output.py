@@ -17,7 +17,7 @@ from unskew.errors import UnskewError, describe_invalid, first_line, listed
 from unskew_service.scoring.inputs import Kind
 from unskew_service.scoring.storage import absolute, is_url, locate
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _OBJECT_STORES = ("s3://", "s3a://", "gs://", "gcs://", "abfs://", "az://")
 _PART = re.compile(r"part-(\d{7,})\.parquet")
 
@@ -31,12 +31,20 @@ class RowOptions(BaseModel, frozen=True):
 
 
 class ScoringJob(RowOptions, frozen=True):
-    """`weights` has each part's share of the work: its images, or its shard's bytes."""
+    """`weights` has each part's share of the work: its images, or its shard's bytes.
+
+    A job keeps its format to the end, so that its parts open as one table.
+    """
 
     format_version: int = FORMAT_VERSION
     id: str
     kind: Kind
     weights: list[int]
+
+    @property
+    def has_decisions(self) -> bool:
+        """A job of format 1 was begun with a bundle that accepts every answer."""
+        return self.format_version > 1
 
 
 class Output:
@@ -92,9 +100,9 @@ class Output:
         except pa.ArrowException as error:
             raise UnskewError(f"{self.location}/{_part_name(part)}: damaged; delete it and run again") from error
 
-    def write_part(self, part: int, rows: pa.Table) -> None:
+    def write_part(self, part: int, rows: pa.Table, format_version: int) -> None:
         content = pa.BufferOutputStream()
-        pq.write_table(rows.replace_schema_metadata({"unskew_format_version": str(FORMAT_VERSION)}), content)
+        pq.write_table(rows.replace_schema_metadata({"unskew_format_version": str(format_version)}), content)
         self._write(_part_name(part), content.getvalue().to_pybytes())
 
     def read_plan(self, job_id: str, part: int) -> pa.Table:

@@ -61,8 +61,8 @@ class PartScorer:
         self._plain = predictor.bundle.heads.get("plain")
         self._attribute = predictor.bundle.attribute_head(job.group_by)
         carried = planned_columns(output.read_plan(job.id, 0))
-        self._carried_names = carried_names(carried)
-        self._schema = output_schema(predictor.labels, job.embeddings, carried)
+        self._carried_names = carried_names(job, carried)
+        self._schema = output_schema(predictor.labels, job, carried)
 
     def score(self, parts: Iterable[int]) -> Iterator[Step]:
         """Write each part once all of its rows are there. A part that exists has its failed inputs scored again."""
@@ -72,7 +72,8 @@ class PartScorer:
             for item, answer in answered:
                 rows[item.row] = self._row(item, answer)
                 yield Step(1, item.weight)
-            self._output.write_part(part, pa.Table.from_pylist(list(rows.values()), self._schema))
+            table = pa.Table.from_pylist(list(rows.values()), self._schema)
+            self._output.write_part(part, table, self._job.format_version)
 
     def _items(self, parts: Iterable[int]) -> Iterator[_Item]:
         if self._job.kind == "shards":
@@ -106,14 +107,19 @@ class PartScorer:
                 waiting.append(item)
                 yield item
 
-        return ((waiting.popleft(), answer) for answer in self._predictor.predict_each(remembered(), _Item.image))
+        # Fast mode's first pass is too rough to store, or to infer another kind of attribute from.
+        exact = self._job.embeddings or self._job.group_by is not None
+        answers = self._predictor.predict_each(remembered(), _Item.image, exact=exact)
+        return ((waiting.popleft(), answer) for answer in answers)
 
     def _row(self, item: _Item, answer: Answer | ImageError) -> dict[str, Any]:
         row = {self._carried_names[name]: cell for name, cell in item.cells.items()}
         row |= {"path": printable(item.location), "model": self._job.model}
         if isinstance(answer, ImageError):
             return row | {"error": printable(str(answer))}
-        prediction, plain = answer.prediction, self._plain and answer.by(self._plain)
+        prediction, plain = answer.prediction, answer.by(self._plain) if self._plain and answer.exact else None
+        if self._job.has_decisions:
+            row |= {"decision": prediction.decision, "candidates": list(prediction.candidates)}
         return row | {
             "label": prediction.label,
             "score": prediction.scores[prediction.label],

@@ -12,6 +12,7 @@ from tabulate import tabulate
 
 from unskew.bundle import Bundle
 from unskew.data.examples import Unreadable
+from unskew.decision import DECISIONS
 from unskew.evaluation.metrics import GroupKey, GroupReport, percent, report_counts
 from unskew.evaluation.report import group_table
 from unskew.results import Result
@@ -27,11 +28,14 @@ class _Tally:
     counts: Counter[GroupKey] = field(default_factory=Counter)
     main: Counter[GroupKey] = field(default_factory=Counter)
     plain: Counter[GroupKey] = field(default_factory=Counter)
+    has_plain: bool = True
 
     def add(self, group: GroupKey, row: dict[str, Any]) -> None:
         self.counts[group] += 1
         self.main[group] += row["label"] == group[0]
         self.plain[group] += row["plain_label"] == group[0]
+        # Fast mode leaves plain answers for the hardest images only, and those would misjudge plain zero-shot.
+        self.has_plain &= row["plain_label"] is not None
 
 
 class ScoringSummary(Result):
@@ -41,8 +45,9 @@ class ScoringSummary(Result):
         self, output: Output, job: ScoringJob, bundle: Bundle, run: Run, scratch: TemporaryDirectory[str] | None = None
     ) -> None:
         self._scratch = scratch
-        self._output, self._job, self._bundle, self._run = output, job, bundle, run
+        self._output, self._job, self._run = output, job, run
         self._classes = Counter(dict.fromkeys(bundle.head("main").labels, 0))
+        self._decisions: Counter[str] = Counter(dict.fromkeys(DECISIONS, 0))
         self._causes: Counter[str] = Counter()
         self._examples: dict[str, str] = {}
         self._unknown_labels = 0
@@ -54,6 +59,7 @@ class ScoringSummary(Result):
                 unreadable.append(Unreadable(row["path"], f"{row['path']}: {row['error']}"))
                 continue
             self._classes[row["label"]] += 1
+            self._decisions[row["decision"] if job.has_decisions else "accept"] += 1
             if label := truths.label(row):
                 given.add((label, truths.attribute(row)), row)
                 inferred.add((label, row["attribute"]), row)
@@ -76,6 +82,7 @@ class ScoringSummary(Result):
             "failed": self.failed,
             "run": asdict(self._run),
             "classes": dict(self._classes),
+            "decisions": dict(self._decisions),
             "failures": [
                 {"cause": cause, "count": count, "example": self._examples[cause]}
                 for cause, count in self._causes.most_common()
@@ -93,6 +100,9 @@ class ScoringSummary(Result):
         if self.scored:
             mix = [[label, count, percent(count / self.scored)] for label, count in self._classes.most_common()]
             sections.append(_short_table(mix, ["answer", "images", "%"]))
+        if self._decisions["accept"] < self.scored:
+            mix = [[decision, count, percent(count / self.scored)] for decision, count in self._decisions.items()]
+            sections.append(_short_table(mix, ["decision", "images", "%"]))
         if self.failed:
             failures = [[cause, count, self._examples[cause]] for cause, count in self._causes.most_common()]
             sections.append(_short_table(failures, ["failure", "inputs", "first"]))
@@ -113,6 +123,7 @@ class ScoringSummary(Result):
 
     def _answers(self, truths: Truths) -> Iterator[dict[str, Any]]:
         columns = ["path", "label", "plain_label", "attribute", "error", *truths.columns]
+        columns += ["decision"] if self._job.has_decisions else []
         for part in range(len(self._job.weights)):
             yield from self._output.read_part(part, columns).to_pylist()
 
@@ -126,7 +137,7 @@ class ScoringSummary(Result):
         counts = self._tally.counts
         if not counts:
             return None, None
-        plain = report_counts(self._classes, counts, self._tally.plain) if "plain" in self._bundle.heads else None
+        plain = report_counts(self._classes, counts, self._tally.plain) if self._tally.has_plain else None
         return report_counts(self._classes, counts, self._tally.main), plain
 
     def _groups_text(self) -> str:

@@ -14,10 +14,10 @@ class Truths:
 
     def __init__(self, output: Output, job: ScoringJob, task: Task) -> None:
         carried = planned_columns(output.read_plan(job.id, 0))
-        self._label_column = carried_column(carried, "label")
+        self._label_column = carried_column(job, carried, "label")
         # The `attribute` column stands for the task's first kind, so it says nothing about another.
-        self._attribute_column = carried_column(carried, job.group_by or "attribute") or carried_column(
-            carried, job.group_by or task.kind() or "attribute"
+        self._attribute_column = carried_column(job, carried, job.group_by or "attribute") or carried_column(
+            job, carried, job.group_by or task.kind() or "attribute"
         )
         self._classes = task.label_lookup()
         self._values = {fold(value): value for kind in task.attributes.values() for value in kind}

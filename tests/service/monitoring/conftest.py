@@ -9,8 +9,9 @@ from benchmarks.rig import Postgres
 from tests import tiny
 from unskew.bundle import Bundle
 from unskew.data.datasets import load_dataset
+from unskew.decision import SCOPE_HEAD, SCOPE_LABELS
 from unskew.head import Head
-from unskew.manifest import Provenance
+from unskew.manifest import BoundedGroup, ErrorBound, Provenance
 from unskew.predictor import Predictor
 from unskew.support.arrays import unit
 from unskew_service.monitoring.store import PredictionLog
@@ -50,10 +51,14 @@ def log(store):
 
 @dataclass
 class Planted:
-    """`biased` leans on the attribute, and is the plain head of `debiased`, which hardly does."""
+    """`biased` leans on the attribute, and is the plain head of `debiased`, which hardly does.
+
+    `cautious` answers as `biased` does, but is unsure near its boundary and turns away one end of a third direction.
+    """
 
     biased: Path
     debiased: Path
+    cautious: Path
     table: Path
     examples: list
 
@@ -68,15 +73,16 @@ def planted(tiny_encoder, tiny_bundle, tmp_path_factory):
     embeddings = unit(np.stack([answer.embedding for answer in answers]))
     centre = embeddings.mean(axis=0)
     _, spreads, directions = np.linalg.svd(embeddings - centre, full_matrices=False)
-    shape, ground = directions[:2] / spreads[:2, None] * len(images) ** 0.5
+    shape, ground, strangeness = directions[:3] / spreads[:3, None] * len(images) ** 0.5
 
-    def head(labels, direction):
-        offsets = np.array([0, -centre @ direction], np.float32)
+    def head(labels, direction, offset=0):
+        offsets = np.array([0, offset - centre @ direction], np.float32)
         return replace(Head.from_banks(labels, [0 * direction, direction], scale=1), offsets=offsets)
 
-    def bundle(name, method, main):
-        heads = {"main": main, "plain": plain, "attribute": ground_head}
-        write_bundle(folder / name, exported_encoder(tiny_encoder), heads, Provenance(task=task, method=method, seed=0))
+    def bundle(name, method, main, more_heads=(), **more):
+        heads = {"main": main, "plain": plain, "attribute": ground_head} | dict(more_heads)
+        provenance = Provenance(task=task, method=method, seed=0, **more)
+        write_bundle(folder / name, exported_encoder(tiny_encoder), heads, provenance)
         return folder / name
 
     plain, ground_head = head(task.labels, shape + 2 * ground), head(["grass", "sand"], ground)
@@ -89,4 +95,8 @@ def planted(tiny_encoder, tiny_bundle, tmp_path_factory):
     table = folder / "data.csv"
     table.write_text("\n".join(lines))
     debiased = bundle("debiased", "scenes", head(task.labels, shape + 0.15 * ground))
-    return Planted(bundle("biased", "plain", plain), debiased, table, load_dataset(table, task).examples)
+    covered = [BoundedGroup(label=label, attribute=value, count=50, needs=0) for label, value in sorted(set(groups))]
+    bound = ErrorBound(max_error=0.05, thresholds=dict.fromkeys(task.labels, 0.35), groups=covered, inferred=False)
+    scope = {SCOPE_HEAD: head(SCOPE_LABELS, strangeness, -1.2)}
+    cautious = bundle("cautious", "scenes", plain, scope, error_bound=bound)
+    return Planted(bundle("biased", "plain", plain), debiased, cautious, table, load_dataset(table, task).examples)

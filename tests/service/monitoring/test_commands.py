@@ -77,7 +77,7 @@ def test_a_damaged_file_changes_nothing(unskew, log, store, tmp_path):
     log.add(MODEL, [entry("a")])
     (tmp_path / "labels.csv").write_text("id,label\n" + "a,circle\n" * 600 + "a,circle,what,else\n")
     assert "line 602" in unskew("feedback", tmp_path / "labels.csv", "--store", store, status=1).stderr
-    assert log.records(["a"])["a"]["true_label"] is None
+    assert log.records(["a"])[0]["true_label"] is None
 
 
 def test_log_shows_deletes_and_prunes(unskew, log, store):
@@ -86,7 +86,7 @@ def test_log_shows_deletes_and_prunes(unskew, log, store):
     assert (shown["model"], shown["scores"]) == ("m1", {"circle": 0.75, "square_tile": 0.25})
     assert "'zz'" in unskew("log", "delete", "a", "zz", "--store", store, status=1).stderr
     assert "Deleted 1" in unskew("log", "prune", "--days", 5, "--store", store).stdout
-    assert list(log.records(["a", "b", "old"])) == ["b"]
+    assert [each["id"] for each in log.records(["a", "b", "old"])] == ["b"]
 
 
 @pytest.mark.parametrize("command", [["groups"], ["delete", "a"], ["prune", "--days", "1"]])

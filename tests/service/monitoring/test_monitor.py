@@ -40,7 +40,7 @@ def start(predictor):
 def test_attributes_are_inferred_and_embeddings_kept_only_as_asked(start, log, store, infer, embed):
     _, record = start(store=store, infer_attribute=infer, log_embeddings=embed)
     record("a")
-    held = log.records(["a"])["a"]
+    (held,) = log.records(["a"])
     assert (held["inferred_attribute"] is not None, held["embedding"] is not None) == (infer, embed)
     assert held["attribute_source"] == ("inferred" if infer else "none")
 
@@ -48,7 +48,7 @@ def test_attributes_are_inferred_and_embeddings_kept_only_as_asked(start, log, s
 def test_a_running_service_keeps_the_retention(start, log, store):
     log.add(MODEL, [entry("expired", age=50), entry("kept", age=35)])
     start(store=store, retention_days=40)
-    wait_for(lambda: list(log.records(["expired", "kept"])) == ["kept"], "the pruning")
+    wait_for(lambda: [each["id"] for each in log.records(["expired", "kept"])] == ["kept"], "the pruning")
 
 
 def test_a_frozen_store_holds_up_no_answer_for_ever(start, postgres):

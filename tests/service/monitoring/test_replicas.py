@@ -40,8 +40,8 @@ def test_the_dashboards_queries_find_data_and_count_nothing_twice(replicas, plan
         def results(query):
             return prometheus.query(query.replace("$job", "unskew").replace("$__rate_interval", "1m"))
 
-        # These bundles have no reference mix, and the log has no earlier day to stand in for one.
-        for query in (each for each in QUERIES if not re.search("mix_reference|mix_drift", each)):
+        # These bundles have no error bound and no reference mix, and the log has no earlier day to stand in for one.
+        for query in (each for each in QUERIES if not re.search("error_bound|mix_reference|mix_drift", each)):
             wait_for(lambda query=query: results(query), query)
         (per_group,) = (query for query in QUERIES if "unskew_group_labels" in query)
         counts = wait_for(lambda: results(per_group), per_group)
@@ -60,6 +60,7 @@ def test_without_the_store_classification_goes_on_and_feedback_waits(replicas, p
         assert server.metric("unskew_unlogged_predictions_total") == 3
         assert re.search(r"^unskew_store_up\S+ 0.0$", text := server.client.get("/metrics").text, re.MULTILINE)
         assert "accuracy" not in text
+        assert server.log().count("is unavailable") == 1
     finally:
         postgres.start()
     assert server.client.get("/v1/groups").json() == acknowledged

@@ -1,9 +1,8 @@
 from dataclasses import replace
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
-from tests.service.monitoring.logged import MODEL, entry, report
+from tests.service.monitoring.logged import MODEL, entry, gauge, report
 from unskew.manifest import Reference
 from unskew_service.monitoring.entries import Feedback
 from unskew_service.monitoring.gauges import exposition
@@ -13,12 +12,6 @@ from unskew_service.monitoring.gauges import exposition
 def store(tmp_path):
     """Reports see only counts, so one kind of store will do."""
     return f"sqlite:///{tmp_path}/log.sqlite"
-
-
-def gauge(live, name, *keys):
-    families = text_string_to_metric_families(exposition(MODEL.id, live))
-    samples = [sample for family in families for sample in family.samples if sample.name == f"unskew_{name}"]
-    return {tuple(sample.labels[key] for key in keys): sample.value for sample in samples}
 
 
 def add_labelled(log, label, attribute, right, wrong=0):

@@ -1,14 +1,18 @@
 import random
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
 
 from tests.service.monitoring.logged import MODEL, counts, entry, report
+from unskew.decision import DECISIONS
 from unskew.errors import UnskewError
 from unskew.evaluation.metrics import report_answers
 from unskew.predictor import Prediction
@@ -79,7 +83,9 @@ def test_tallies_equal_a_recount_for_any_window_after_any_changes(log):
 
     # Minutes apart, and each half a step from any window's edge, so that windows cut through hours and days.
     ages = {str(id): (id + 0.5) / 200 for id in range(600)}
-    entries = {id: entry(id, pick(), plain=pick(), age=age) for id, age in ages.items()}
+    entries = {
+        id: entry(id, pick(), plain=pick(), age=age, decision=chance.choice(DECISIONS)) for id, age in ages.items()
+    }
     log.add(MODEL, list(entries.values()))
     truth = {}
     for _ in range(6):
@@ -96,6 +102,11 @@ def test_tallies_equal_a_recount_for_any_window_after_any_changes(log):
         assert live.predictions == len(inside)
         assert live.pooled.main == report_answers(MODEL.classes, groups, [each.prediction.label for each in labelled])
         assert live.pooled.plain == report_answers(MODEL.classes, groups, [each.plain.label for each in labelled])
+        assert live.decisions.counts == Counter(each.prediction.decision for each in inside)
+        accepted = [each for each in labelled if each.prediction.decision == "accept"]
+        wrong = Counter(truth[each.id] for each in accepted if each.prediction.label != truth[each.id][0])
+        for group in (each for each in live.decisions.groups if each.count):
+            assert group.wrongly_accepted == wrong[group.label, group.attribute] / group.count
 
 
 def test_writers_that_start_together_and_race_count_everything_once(store):
@@ -111,7 +122,7 @@ def test_writers_that_start_together_and_race_count_everything_once(store):
         list(pool.map(write, range(4)))
     with PredictionLog(store) as log:
         live = report(log)
-        held = log.records([str(id) for id in range(60)]).values()
+        held = log.records([str(id) for id in range(60)])
     groups = [(each["true_label"], each["group_attribute"]) for each in held]
     assert live.predictions == 60
     assert live.pooled.main == report_answers(MODEL.classes, groups, ["circle"] * 60)
@@ -152,15 +163,45 @@ def test_the_migrations_build_the_schema_that_the_code_uses(log):
         assert compare_metadata(context, schema.metadata) == []
 
 
-def test_a_store_of_the_first_release_still_opens(tmp_path):
-    engine = sa.create_engine(f"sqlite:///{tmp_path}/log.sqlite")
-    with engine.connect() as connection:
-        connection.connection.executescript(Path(__file__).with_name("store_v1.sql").read_text())
-    engine.dispose()
-    with PredictionLog(f"sqlite:///{tmp_path}/log.sqlite") as log:
+def copy_first_release(store):
+    """Build the released schema in the store, and fill it with the rows that the release wrote."""
+    source, target = (
+        sa.create_engine("sqlite://"),
+        sa.create_engine(store.replace("postgresql:", "postgresql+psycopg:")),
+    )
+    with source.connect() as released, target.begin() as connection:
+        released.connection.executescript(Path(__file__).with_name("store_v1.sql").read_text())
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", "unskew_service.monitoring:migrations")
+        command.upgrade(config, "1")
+        for name in ("unskew_models", "unskew_predictions", "unskew_tallies"):
+            old, new = (sa.Table(name, sa.MetaData(), autoload_with=each) for each in (released, connection))
+            connection.execute(new.insert(), [dict(row) for row in released.execute(old.select()).mappings()])
+    source.dispose()
+    target.dispose()
+
+
+def test_a_store_of_the_first_release_is_migrated_whole(store):
+    copy_first_release(store)
+    with PredictionLog(store) as log:
         assert asdict(log.model(None)) == asdict(MODEL)
+        assert [(each["decision"], each["true_label"]) for each in log.records(["a", "b"])] == [
+            ("accept", "circle"),
+            ("accept", None),
+        ]
         assert statuses(log, ("a", "circle"), ("b", "square")) == ["unchanged", "recorded"]
-        assert counts(report(log, 36500).to_dict()) == {("circle", "sand"): (1, 1), ("square_tile", "grass"): (1, 0)}
+        live = report(log, 36500)
+        assert counts(live.to_dict()) == {("circle", "sand"): (1, 1), ("square_tile", "grass"): (1, 0)}
+        assert [(each.accepted, each.wrongly_accepted) for each in live.decisions.groups if each.count] == [
+            (1, 0),
+            (1, 1),
+        ]
+        assert live.pooled.plain.accuracy == 0.5
+
+        assert log.add(replace(MODEL, task="shapes"), [entry("a")])[0].time == 1790000000.5
+        other = replace(MODEL, id="m2", task="logos")
+        assert log.add(other, [entry("a", model=other)])[0].model == "m2"
+        assert statuses(log, ("b", None)) == ["corrected"]
 
 
 def test_a_store_of_a_later_release_is_refused(log, store):

@@ -50,7 +50,7 @@ def test_a_part_of_failures_alone_has_the_same_columns(score, tmp_path, out):
     score(*paths, "--part-size", 1, "--embeddings", status=1)
     first, second = map(pq.read_schema, sorted(out.glob("*.parquet")))
     assert first == second
-    assert first.metadata[b"unskew_format_version"] == b"1"
+    assert first.metadata[b"unskew_format_version"] == b"2"
 
 
 def test_the_folder_opens_in_pandas_with_embeddings(score, tiny_bundle, tiny_table, out):

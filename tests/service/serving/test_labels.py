@@ -2,7 +2,6 @@ import asyncio
 
 import numpy as np
 import pytest
-from fastapi.testclient import TestClient
 from scipy.special import logsumexp, softmax
 
 from tests.service.serving.calls import PHOTO, b64, refusal
@@ -13,10 +12,7 @@ from unskew.predictor import Predictor
 from unskew.runtime.encoders import Encoder, TextEncoder
 from unskew.support.arrays import unit
 from unskew.task import Task
-from unskew_service.api.assembly import build_api
-from unskew_service.api.context import Context
 from unskew_service.inference.sentences import SentenceCache
-from unskew_service.settings import ServiceSettings
 from unskew_training.export.bundling import write_bundle
 
 PLACES = ["on grass", "on a lawn", "on sand", "on a dune"]
@@ -109,7 +105,7 @@ def test_the_cache_is_bounded_keeps_what_is_used_and_changes_no_vector(tiny_bund
 
 
 @pytest.fixture(scope="module")
-def bare(tiny_bundle, tmp_path_factory):
+def bare(in_process, tiny_bundle, tmp_path_factory):
     """A client of a three-class bundle that has only an image graph and a main head, as a trained network's has."""
     folder, source = tmp_path_factory.mktemp("bare"), Bundle.open(tiny_bundle).encoder
     info = source.info.model_copy(update={"graphs": {"image.int8": source.info.graphs["image.int8"]}})
@@ -117,12 +113,8 @@ def bare(tiny_bundle, tmp_path_factory):
     head = Head.from_banks("abc", [unit(random.normal(size=(size, info.dimension))) for size in (2, 1, 3)], 5)
     provenance = Provenance(task=Task(classes=list("abc")), method="erm", seed=0)
     write_bundle(folder / "bundle", Encoder(source.folder, info), {"main": head}, provenance)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("UNSKEW_STORE", f"sqlite:///{folder}/log.db")
-        context = Context(ServiceSettings(bundle=folder / "bundle"), gpu=0)
-    with TestClient(build_api(context)) as client:
-        yield client
-    context.close()
+    with in_process(folder / "bundle") as service:
+        yield service.client
 
 
 def test_some_of_the_classes_share_the_main_heads_probability(bare):

@@ -1,0 +1,100 @@
+"""Between a row of `predictions` and what goes into it or comes out of it."""
+
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from unskew.errors import listed
+from unskew.predictor import Prediction
+from unskew.support.arrays import Array
+from unskew.support.names import fold
+from unskew_service.monitoring.attribute_groups import AttributeGroups
+from unskew_service.monitoring.entries import Feedback, FeedbackOutcome, LogEntry, ModelInfo
+from unskew_service.monitoring.tallies import Row
+
+LABEL_COLUMNS = (
+    "true_label",
+    "true_none_of_these",
+    "true_attribute",
+    "labelled_at",
+    "first_labelled_at",
+    "group_attribute",
+    "attribute_source",
+)
+_EMBEDDING_TYPE = "<f4"
+_INTERNAL_COLUMNS = ("mix_attribute", "first_labelled_at")
+
+
+def new_row(entry: LogEntry, groups: AttributeGroups) -> dict[str, Any]:
+    supplied = entry.supplied_attribute and groups.group_of(entry.supplied_attribute)
+    return {
+        "id": entry.id,
+        "time": entry.time,
+        "model": entry.model,
+        "image_sha256": entry.image_sha256,
+        "label": entry.prediction.label,
+        "scores": entry.prediction.scores,
+        "decision": entry.prediction.decision,
+        "candidates": list(entry.prediction.candidates) or None,
+        "plain_label": entry.plain and entry.plain.label,
+        "plain_scores": entry.plain and entry.plain.scores,
+        "other_labels": entry.other_labels,
+        "supplied_attribute": entry.supplied_attribute,
+        "inferred_attribute": entry.inferred_attribute,
+        "true_label": None,
+        "true_none_of_these": False,
+        # A bundle's reference mix is of inferred attributes, so here those come first.
+        "mix_attribute": entry.inferred_attribute or supplied,
+        "group_attribute": supplied or entry.inferred_attribute,
+        "attribute_source": entry.attribute_source,
+        "graph_digest": entry.graph_digest,
+        "embedding": None if entry.embedding is None else entry.embedding.astype(_EMBEDDING_TYPE).tobytes(),
+    }
+
+
+def entry_of(row: Row) -> LogEntry:
+    same = ("id", "time", "model", "image_sha256", "other_labels", "supplied_attribute", "inferred_attribute")
+    return LogEntry(
+        **{name: row[name] for name in same},
+        prediction=Prediction(row["label"], row["scores"], row["decision"], tuple(row["candidates"] or ())),
+        plain=row["plain_label"] and Prediction(row["plain_label"], row["plain_scores"]),
+    )
+
+
+def embedding_of(stored: bytes) -> Array:
+    return np.frombuffer(stored, _EMBEDDING_TYPE)
+
+
+def record_of(row: Row) -> dict[str, Any]:
+    """The row as JSON values."""
+    times = {key: row[key] and datetime.fromtimestamp(row[key], UTC).isoformat() for key in ("time", "labelled_at")}
+    embedding = row["embedding"] and embedding_of(row["embedding"]).tolist()
+    shown = {key: row[key] for key in row if key not in _INTERNAL_COLUMNS}
+    return shown | times | {"candidates": row["candidates"] or [], "embedding": embedding}
+
+
+def class_named(item: Feedback, row: Row, model: ModelInfo) -> str | None:
+    lookup = {fold(label): label for label in row["scores"]} if row["other_labels"] else model.label_lookup
+    return None if item.label is None else lookup.get(fold(item.label))
+
+
+def apply_feedback(item: Feedback, row: dict[str, Any], model: ModelInfo, groups: AttributeGroups) -> FeedbackOutcome:
+    """Write one item of feedback into `row`."""
+    label = class_named(item, row, model)
+    # In a spreadsheet, people type it where the class would go.
+    if label is None and item.label is not None and fold(item.label) != fold("none of these"):
+        cause = f"unknown label {item.label!r}; use one of {listed(row['scores'])}"
+        return FeedbackOutcome(item.id, "unknown_label", cause)
+    new_attribute = item.attribute if fold(item.attribute or "") != fold(row["true_attribute"] or "") else None
+    truth = {"true_label": label, "true_none_of_these": label is None}
+    if all(row[name] == value for name, value in truth.items()) and not new_attribute:
+        return FeedbackOutcome(item.id, "unchanged")
+    outcome = FeedbackOutcome(item.id, "corrected" if row["labelled_at"] else "recorded")
+    now = time.time()
+    row |= truth | {"labelled_at": now, "first_labelled_at": row["first_labelled_at"] or row["labelled_at"] or now}
+    if new_attribute:
+        group = groups.group_of(new_attribute)
+        row |= {"true_attribute": new_attribute, "group_attribute": group, "attribute_source": "supplied"}
+    return outcome
