@@ -10,8 +10,12 @@ from unskew.support.files import write_text
 
 
 def write_page(target: Path, package: str, template: str, **values: Any) -> None:
+    write_text(target, render_page(package, template, **values))
+
+
+def render_page(package: str, template: str, **values: Any) -> str:
     """Render a template of `package`, which may extend the core's `page.html`."""
     loader = ChoiceLoader([PackageLoader(package), PackageLoader("unskew.evaluation")])
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.filters["percent"] = percent
-    write_text(target, environment.get_template(template).render(values))
+    return environment.get_template(template).render(values)

@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import pytest
 from PIL import Image
@@ -121,7 +120,8 @@ def test_fit_takes_the_keywords(audited, fit_tiny):
     ("flags", "status", "message"),
     [
         (["--method", "b2t,magic"], 2, "choose among b2t,domino,facts"),
-        (["--tau", "nan"], 2, "from 0 to 1"),
+        (["--tau", "nan"], 2, "finite"),
+        (["--tau", "1.5"], 2, "less than or equal to 1"),
         (["--cam", "lime"], 2, "gradcam++"),
         (["--cam", "fullgrad"], 1, "needs a convolutional network"),
         (["--classes", "a,b"], 1, "names its own classes"),
@@ -130,12 +130,6 @@ def test_fit_takes_the_keywords(audited, fit_tiny):
 )
 def test_bad_flags_are_refused(refusal, biased_bundle, planted, flags, status, message):
     assert message in refusal(biased_bundle(), planted / "data.csv", *flags, status=status)
-
-
-def test_a_broken_image_is_named(refusal, biased_bundle, planted, tmp_path):
-    shutil.copytree(planted, tmp_path / "copy")
-    (tmp_path / "copy/5.png").write_bytes(b"not an image")
-    assert "5.png: not a readable image" in refusal(biased_bundle(), tmp_path / "copy/data.csv")
 
 
 @pytest.mark.real

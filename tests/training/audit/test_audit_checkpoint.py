@@ -6,6 +6,7 @@ from PIL import Image
 from safetensors.torch import save_file
 from torchvision import models
 
+import unskew
 from tests import tiny
 from unskew.head import Head
 from unskew_training.audit.library_cams import library_mapper
@@ -70,3 +71,13 @@ def test_a_checkpoint_that_does_not_fit_is_refused(refusal, checkpoint, planted,
     assert "with 3 classes" in refusal(f"timm:test_resnet/{checkpoint}", data, "--classes", "circle,square_tile,star")
     torch.save(torch.nn.Linear(1, 1), tmp_path / "pickled.pt")
     assert "save model.state_dict()" in refusal(f"timm:test_resnet/{tmp_path}/pickled.pt", data)
+
+
+def test_a_checkpoint_is_audited_without_a_broken_image_and_says_how_it_prepares_the_rest(
+    checkpoint, planted, tiny_encoder, tmp_path, caplog
+):
+    rows = ["path,label", "lost.png,square_tile", f"{planted}/1.png,circle", f"{planted}/2.png,square_tile"]
+    (tmp_path / "data.csv").write_text("\n".join(rows))
+    found = unskew.audit(f"timm:test_resnet/{checkpoint}", tmp_path / "data.csv", captions=False, encoder=tiny_encoder)
+    assert (found.to_dict()["accuracy"], [each.path for each in found.unreadable]) == (1, [str(tmp_path / "lost.png")])
+    assert "Preparing images as timm does for test_resnet: 160 pixels" in caplog.text

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 import torch
 import transformers
@@ -55,3 +58,26 @@ def test_the_default_captioner_describes_the_image_without_repeating_the_request
     (caption,) = Captioner("HuggingFaceTB/SmolVLM-256M-Instruct", "cpu")([Image.new("RGB", (90, 60), "red")], 1)
     assert "red" in caption.lower()
     assert "Describe" not in caption
+
+
+def test_a_captioners_own_code_is_neither_run_nor_offered(tmp_path, monkeypatch):
+    monkeypatch.setattr("builtins.input", lambda _: "y")
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    (tmp_path / "config.json").write_text('{"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}')
+    with pytest.raises(UnskewError, match="needs code of its own"):
+        Captioner(str(tmp_path), "cpu")([Image.new("RGB", (8, 8))], 1)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("captioner", ["blip"], indirect=True)
+def test_a_fresh_program_that_audits_prints_nothing(biased_bundle, planted, captioner, tmp_path, monkeypatch, capfd):
+    """In a process of its own, since pytest takes in logs and warnings that would otherwise be printed."""
+    bundle = biased_bundle()
+    monkeypatch.setenv("UNSKEW_CACHE", str(tmp_path))
+    script = (
+        "import sys, unskew; found = unskew.audit(*sys.argv[1:3], captioner=sys.argv[3], max_captions=2);"
+        "assert found.to_dict()['settings']['captioned'] == 4"
+    )
+    capfd.readouterr()
+    subprocess.run([sys.executable, "-c", script, bundle, planted / "data.csv", captioner], check=True)
+    assert capfd.readouterr() == ("", "")

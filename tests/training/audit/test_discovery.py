@@ -9,9 +9,9 @@ from unskew_training.audit import b2t
 from unskew_training.audit.control import bar_to_beat, cluster_strengths
 from unskew_training.audit.domino import Domino
 from unskew_training.audit.facts import Facts, amplify
+from unskew_training.audit.grading import GradedAnswers, choose_sample
 from unskew_training.audit.lexicon import Lexicon
 from unskew_training.audit.mixture import appearance_term, fit_mixture
-from unskew_training.audit.outcomes import Outcomes, choose_sample
 
 
 def world(classes=2, size=80, *, biased=True):
@@ -24,46 +24,46 @@ def world(classes=2, size=80, *, biased=True):
     embeddings = unit(axes[targets] + 2 * axes[classes + contexts] + random.normal(0, 0.3, (len(targets), 24)))
     wrong = random.random(len(targets)) < (np.where(unusual, 0.7, 0.02) if biased else 0.2)
     probabilities = 0.9 * np.eye(classes)[(targets + wrong) % classes] + 0.1 / classes
-    return embeddings, Outcomes(targets, probabilities), unusual
+    return embeddings, GradedAnswers(targets, probabilities), unusual
 
 
-def finder(method, embeddings, outcomes, seen):
+def finder(method, embeddings, graded, seen):
     if method == "domino":
         return Domino(embeddings[seen], seen, seed=0)
-    return Facts(embeddings[seen], seen, embeddings, outcomes, None)
+    return Facts(embeddings[seen], seen, embeddings, graded, None)
 
 
 @pytest.mark.parametrize("method", ["domino", "facts"])
 @pytest.mark.parametrize("classes", [2, 7])
 def test_the_planted_group_of_every_class_is_found_from_a_sample(method, classes):
-    embeddings, outcomes, unusual = world(classes)
-    seen = choose_sample(outcomes, 40 * classes, np.random.default_rng(0))
-    clusters = finder(method, embeddings, outcomes, seen)(outcomes)
+    embeddings, graded, unusual = world(classes)
+    seen = choose_sample(graded, 40 * classes, np.random.default_rng(0))
+    clusters = finder(method, embeddings, graded, seen)(graded)
     for label in range(classes):
         own = [cluster.ranking for cluster in clusters if cluster.label == label]
         assert max(unusual[ranking[:10]].mean() for ranking in own) >= 0.9
-        assert all(sorted(ranking) == list(outcomes.rows(label)) for ranking in own)
+        assert all(sorted(ranking) == list(graded.rows(label)) for ranking in own)
 
 
 @pytest.mark.parametrize("method", ["domino", "facts"])
 @pytest.mark.parametrize("biased", [True, False])
 def test_slices_beat_the_control_only_where_errors_have_a_pattern(method, biased):
-    embeddings, outcomes, _ = world(biased=biased)
-    seen = choose_sample(outcomes, 100, np.random.default_rng(0))
-    find = finder(method, embeddings, outcomes, seen)
+    embeddings, graded, _ = world(biased=biased)
+    seen = choose_sample(graded, 100, np.random.default_rng(0))
+    find = finder(method, embeddings, graded, seen)
 
     def strengths(some):
         return cluster_strengths(find(some), embeddings, some, seen)
 
-    assert (strengths(outcomes).max() > bar_to_beat(strengths, outcomes, seen, seed=0)) == biased
+    assert (strengths(graded).max() > bar_to_beat(strengths, graded, seen, seed=0)) == biased
 
 
 @pytest.mark.parametrize("biased", [True, False])
 def test_keywords_beat_the_control_only_where_errors_have_a_pattern(biased):
     # Each axis stands for a word.
-    similarities, outcomes, _ = world(biased=biased)
-    bar = bar_to_beat(lambda some: b2t.word_strengths(similarities, some), outcomes, np.ones(160, bool), seed=0)
-    beaten = np.argwhere(b2t.word_strengths(similarities, outcomes) > bar).tolist()
+    similarities, graded, _ = world(biased=biased)
+    bar = bar_to_beat(lambda some: b2t.word_strengths(similarities, some), graded, np.ones(160, bool), seed=0)
+    beaten = np.argwhere(b2t.word_strengths(similarities, graded) > bar).tolist()
     assert beaten == ([[0, 3], [1, 2]] if biased else [])
 
 
@@ -73,9 +73,9 @@ def test_the_clip_score_is_the_difference_of_mean_cosines():
 
 
 def test_amplifying_makes_the_shortcut_stronger_than_in_the_audited_model():
-    embeddings, outcomes, unusual = world()
-    misled = amplify(embeddings - embeddings.mean(axis=0), outcomes).argmax(axis=1) != outcomes.targets
-    assert misled[unusual].mean() > 0.9 > outcomes.wrong[unusual].mean()
+    embeddings, graded, unusual = world()
+    misled = amplify(embeddings - embeddings.mean(axis=0), graded).argmax(axis=1) != graded.targets
+    assert misled[unusual].mean() > 0.9 > graded.wrong[unusual].mean()
     assert not misled[~unusual].any()
 
 
@@ -91,18 +91,18 @@ def test_the_em_loop_agrees_with_scikit_learn():
 def test_the_sample_keeps_the_errors_and_all_of_a_small_class():
     targets = np.repeat([0, 1, 2], [900, 30, 70])
     wrong = (np.arange(1000) % 10 == 0) & (targets < 2)
-    sample = choose_sample(Outcomes(targets, np.eye(3)[targets + wrong]), 250, np.random.default_rng(0))
+    sample = choose_sample(GradedAnswers(targets, np.eye(3)[targets + wrong]), 250, np.random.default_rng(0))
     assert np.bincount(targets[sample], minlength=3).tolist() == [220, 30, 0]
     assert sample[wrong].all()
 
 
 def test_a_shuffle_keeps_each_class_its_errors_and_leaves_other_images_alone():
-    _, outcomes, _ = world()
+    _, graded, _ = world()
     among = np.arange(160) % 2 == 0
-    shuffled = outcomes.shuffled(among, np.random.default_rng(0))
-    assert (np.bincount(outcomes.targets, shuffled.wrong) == np.bincount(outcomes.targets, outcomes.wrong)).all()
-    assert (shuffled.wrong != outcomes.wrong)[among].any()
-    assert (shuffled.wrong == outcomes.wrong)[~among].all()
+    shuffled = graded.shuffled(among, np.random.default_rng(0))
+    assert (np.bincount(graded.targets, shuffled.wrong) == np.bincount(graded.targets, graded.wrong)).all()
+    assert (shuffled.wrong != graded.wrong)[among].any()
+    assert (shuffled.wrong == graded.wrong)[~among].all()
 
 
 def test_caption_keywords_keep_what_is_shown_and_drop_talk_of_the_image():

@@ -80,7 +80,7 @@ def test_overlap_crops_masks_as_images_are_and_averages_by_group(tmp_path):
         Example(tmp_path, "a", "", "x", mask=tmp_path / "faint.png"),
         Example(tmp_path, "a", "", "y", mask=tmp_path / "left.png", spurious_mask=tmp_path / "quarter.png"),
     ]
-    groups = mask_overlap(examples, [left_hot, 1 - left_hot, left_hot], CROP)
+    groups, _ = mask_overlap(examples, [left_hot, 1 - left_hot, left_hot], CROP)
     assert [(each.attribute, each.count, each.core, each.spurious) for each in groups] == [
         ("x", 2, 0.5, 0.5),
         ("y", 1, 1.0, 0.5),

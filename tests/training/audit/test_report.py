@@ -3,6 +3,8 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+import unskew
+
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -63,3 +65,15 @@ def test_names_stay_text_and_classes_without_findings_say_why(audit, planted, op
     assert page.locator(".class h2").all_inner_texts() == [MARKUP, "rare", "right"]
     assert [text[:9] for text in page.locator(".status").all_inner_texts()] == ["too few i", "no errors"]
     assert page.locator("img[src=x], img.heatmap").count() == 0
+
+
+def test_a_notebook_shows_the_page_and_its_links_stay_inside_it(biased_bundle, planted, browser, tmp_path):
+    found = unskew.audit(biased_bundle(), planted / "data.csv", method="b2t", captions=False)
+    (tmp_path / "notebook.html").write_text(f"<meta charset=utf-8><p>a cell</p>{found._repr_html_()}")
+    page = browser.new_page()
+    page.goto((tmp_path / "notebook.html").as_uri())
+    frame = page.frame_locator("iframe")
+    frame.locator("#leading a").last.click()
+    assert "66.7%" in frame.locator("#headline").inner_text()
+    assert frame.locator("img.heatmap").first.bounding_box()["width"] > 100
+    assert page.evaluate("getComputedStyle(document.body).maxWidth") == "none"

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 import torch
 
+from unskew import train
 from unskew.bundle import Bundle
 from unskew_training.robust.checkpoints import Progress, resume
 from unskew_training.robust.loop import Examples, Learner
 from unskew_training.robust.search import Search
-from unskew_training.robust.settings import NETWORK
+from unskew_training.robust.tuning import NETWORK_TUNING
 
 
 @pytest.fixture(scope="module")
@@ -103,11 +104,12 @@ def test_a_damaged_checkpoint_is_named(unskew, arguments, killed, tmp_path):
     assert "model.checkpoint: not a checkpoint" in unskew(*arguments(tmp_path / "model"), status=1).stderr
 
 
-def test_a_broken_image_stops_the_run_before_it_trains(unskew, arguments, biased, tmp_path):
+def test_a_class_with_only_broken_images_stops_the_run_before_it_trains(unskew, arguments, biased, tmp_path):
     (tmp_path / "half.png").write_bytes((biased / "train-0.png").read_bytes()[:200])
     (tmp_path / "data.csv").write_text(f"path,label\n{biased}/train-0.png,circle\nhalf.png,square\n")
     stderr = unskew(*arguments(tmp_path / "model", "--method", "erm", data=tmp_path / "data.csv"), status=1).stderr
     assert "half.png" in stderr
+    assert "no readable images of 'square_tile'" in stderr
     assert "Fine-tuning" not in stderr
 
 
@@ -133,7 +135,7 @@ def test_a_kill_after_every_epoch_changes_nothing(method, optimizer, tmp_path):
     layers = [torch.nn.Linear(4, 8), torch.nn.BatchNorm1d(8), torch.nn.Dropout(), torch.nn.Linear(8, 2)]
     learner = Learner(torch.nn.Sequential(*layers), optimizer, learning_rate=0.1, batch_size=16)
     examples = Examples(lambda batches: (inputs[rows] for rows in batches), groups // 2)
-    recipes = NETWORK.overridden({"jtt_epochs": (1, 2)}).recipes(method)
+    recipes = NETWORK_TUNING.overridden({"jtt_epochs": (1, 2)}).recipes(method)
 
     def search(progress):
         return Search(learner, examples, groups, examples, groups, recipes, 3, seed=0, progress=progress).run()
@@ -151,3 +153,16 @@ def test_a_kill_after_every_epoch_changes_nothing(method, optimizer, tmp_path):
     assert broken.journal.scores == whole.journal.scores
     torch.testing.assert_close(broken.current, whole.current, rtol=0, atol=0)
     torch.testing.assert_close(outcome.model.state_dict(), expected.model.state_dict(), rtol=0, atol=0)
+
+
+def test_python_fine_tunes_in_silence_and_without_a_broken_image(tiny_bundle, biased, tiny_network, tmp_path, capfd):
+    (tmp_path / "half.png").write_bytes((biased / "train-0.png").read_bytes()[:200])
+    rows = [f"{biased}/{row}" for row in (biased / "val.csv").read_text().splitlines()[1:]]
+    (tmp_path / "data.csv").write_text("\n".join(["path,label,attribute", "half.png,circle,sand", *rows]))
+    capfd.readouterr()
+    sizes = {"image_size": 64, "epochs": 1, "weight_decay": 0.01}
+    trained = train(tiny_bundle, tmp_path / "data.csv", val=biased / "val.csv", backbone=tiny_network, **sizes)
+    assert [each.path for each in trained.report.unreadable] == [str(tmp_path / "half.png")]
+    assert trained.report.settings["images"] == {"train": 40, "val": 40}
+    assert trained.classify(biased / "val-0.png")[0].label in trained.classes
+    assert capfd.readouterr() == ("", "")

@@ -5,9 +5,9 @@ import torch
 from unskew.errors import UnskewError
 from unskew.head import Head
 from unskew_training.robust.loop import Examples, GroupLoss, Learner, Objective, Run
-from unskew_training.robust.probe import Probe
+from unskew_training.robust.residual_layer import ResidualLayer
 from unskew_training.robust.search import Search
-from unskew_training.robust.settings import Recipe, head_settings
+from unskew_training.robust.tuning import Recipe, head_tuning
 
 
 def planted(sizes, seed):
@@ -29,15 +29,15 @@ def searched(method, **flags):
         planted([1470, 30, 30, 1470], seed=0),
         planted([150] * 4, seed=1),
     )
-    probe, settings = (
-        Probe(blank_head(), train),
-        head_settings(4000).overridden({"epochs": 8, "weight_decay": (0.003,)} | flags),
+    layer, settings = (
+        ResidualLayer(blank_head(), train),
+        head_tuning(4000).overridden({"epochs": 8, "weight_decay": (0.003,)} | flags),
     )
     return Search(
-        probe.learner(settings),
-        Examples(probe.feed(train), train_targets),
+        layer.learner(settings),
+        Examples(layer.feed(train), train_targets),
         train_groups,
-        Examples(probe.feed(val), val_targets),
+        Examples(layer.feed(val), val_targets),
         val_groups,
         settings.recipes(method),
         settings.epochs,
@@ -88,9 +88,9 @@ def mixture_head():
 
 def trained_probe(start, decay, epochs=5):
     embeddings, targets, _ = planted([50] * 4, seed=0)
-    probe = Probe(start, embeddings)
-    examples = Examples(probe.feed(embeddings), targets)
-    run = Run(probe.learner(head_settings(4000).overridden({"batch_size": 32})), examples, Objective(), decay, seed=0)
+    layer = ResidualLayer(start, embeddings)
+    examples = Examples(layer.feed(embeddings), targets)
+    run = Run(layer.learner(head_tuning(4000).overridden({"batch_size": 32})), examples, Objective(), decay, seed=0)
     for epoch in range(epochs):
         run.train_epoch(epoch)
     return run.model.head(), torch.from_numpy(run.logits(examples)).softmax(1).numpy(), embeddings

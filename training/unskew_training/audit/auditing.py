@@ -1,12 +1,16 @@
 """One audit, from MODEL and DATA to its findings."""
 
+import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from unskew.bundle import MANIFEST_FILE
-from unskew.errors import UnskewError
-from unskew.runtime.encoders import ImageEncoder
+from unskew.classifier import Classifier
+from unskew.data.examples import Unreadable
+from unskew.errors import ArgumentError, UnskewError
+from unskew.runtime.embedding import Embedder
 from unskew.support.arrays import Array
 from unskew.support.notices import notice
 from unskew_training.audit.captions import Captioner
@@ -16,10 +20,12 @@ from unskew_training.audit.domino import Domino
 from unskew_training.audit.evidence import Evidence
 from unskew_training.audit.facts import Facts
 from unskew_training.audit.findings import ClassResult, Findings, Overlap, Used
+from unskew_training.audit.grading import GradedAnswers
 from unskew_training.audit.ground_truth import mask_overlap, precision_at_10
 from unskew_training.audit.lexicon import read_words
-from unskew_training.audit.outcomes import Outcomes
-from unskew_training.audit.settings import Settings
+from unskew_training.audit.report import report_page
+from unskew_training.audit.request import AuditRequest
+from unskew_training.audit.result import Audit
 from unskew_training.audit.subjects.from_bundle import bundle_subject, load_amplified
 from unskew_training.audit.subjects.from_table import table_subject
 from unskew_training.audit.subjects.subject import Subject
@@ -28,79 +34,102 @@ from unskew_training.defaults import ENCODER
 _WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors")
 
 
-def run_audit(model: str, data: Path, split: str | None, settings: Settings) -> tuple[Findings, Evidence]:
+def run_audit(request: AuditRequest) -> Audit:
     # What can be refused comes ahead of the first slow step.
-    own_words = read_words(settings.vocabulary) if settings.vocabulary else []
-    wants_captions = settings.captions and "b2t" in settings.methods
-    captioner = Captioner(settings.captioner, settings.device) if wants_captions else None
-    subject = _load_subject(model, data, split, settings)
-    if settings.vig and subject.mapper is None:
+    own_words = read_words(Path(request.vocabulary)) if request.vocabulary else []
+    wants_captions = request.captions and "b2t" in request.method
+    captioner = Captioner(str(request.captioner), request.device) if wants_captions else None
+    subject = _load_subject(request)
+    if request.vig and subject.mapper is None:
         notice("This model gives no heatmaps, so the audit runs without ViG.")
-    amplified = load_amplified(settings.amplified, subject, settings.device) if settings.amplified else None
-    image_encoder = _matching_encoder(subject, settings)
-    evidence = Evidence(subject, image_encoder, captioner, own_words, settings)
-    overlap = _overlap(evidence)
+    embedder = _matching_embedder(subject, request)
+    readable, embeddings = embedder.dataset(subject.dataset)
+    evidence = Evidence(subject.narrowed_to(readable), embedder, embeddings, captioner, own_words, request)
+    findings = _find(evidence)
+    audit = Audit(findings, report_page(findings, evidence), findings.unreadable)
+    if request.out is None:
+        return audit
+    audit.save(request.out)
+    return replace(audit, folder=Path(request.out))
 
-    outcomes, labels = evidence.outcomes, subject.task.labels
-    found = {method: _discover(method, evidence, amplified) for method in settings.methods if outcomes.audited}
+
+def _find(evidence: Evidence) -> Findings:
+    subject, request = evidence.subject, evidence.request
+    amplified_name, amplified = None, None
+    if request.amplified is not None:
+        amplified_name, amplified = load_amplified(request.amplified, subject, request.device)
+    overlap, unreadable_masks = _overlap(evidence)
+
+    graded, labels = evidence.graded, subject.task.labels
+    found = {method: _discover(method, evidence, amplified) for method in request.method if graded.audited}
     slices = [each for discovery in found.values() for each in discovery.slices]
     slices.sort(key=lambda each: (not each.beats_control, -each.strength))
     used = Used(
-        **settings.model_dump(include={"methods", "cam_class", "tau", "tau_kind", "seed"}),
-        encoder=image_encoder.encoder.info.name,
+        methods=request.method,
+        cam_class=request.cam_class,
+        tau=request.tau,
+        tau_kind=request.tau_kind,
+        seed=request.seed,
+        encoder=evidence.embedder.encoder.info.name,
         vig=evidence.masking is not None,
         cam=subject.mapper and subject.mapper.cam,
-        captioner=captioner and captioner.name,
+        captioner=evidence.captioner and evidence.captioner.name,
         captioned=len(evidence.captions),
         sampled=evidence.sample.sum(),
         blank_heatmaps=len(evidence.blank_heatmaps),
-        amplified=settings.amplified and settings.amplified.name,
+        amplified=amplified_name,
         shuffles=SHUFFLES,
     )
-    findings = Findings(
+    return Findings(
         model=subject.name,
-        data=data.resolve().name,
+        data=Path(subject.dataset.name).resolve().name,
         settings=used,
-        accuracy=1 - outcomes.wrong.mean(),
-        classes={label: _class_result(outcomes, index) for index, label in enumerate(labels)},
+        accuracy=1 - graded.wrong.mean(),
+        classes={label: _class_result(graded, index) for index, label in enumerate(labels)},
         control={method: discovery.bar for method, discovery in found.items()},
         keywords={label: [] for label in labels} | (found["b2t"].keywords if "b2t" in found else {}),
         slices=slices,
-        precision_at_10=precision_at_10(subject.dataset, [labels[answer] for answer in outcomes.answers], slices),
+        precision_at_10=precision_at_10(subject, [labels[answer] for answer in graded.answers], slices),
         mask_overlap=overlap,
+        unreadable=(*subject.dataset.unreadable, *unreadable_masks),
     )
-    return findings, evidence
 
 
-def _load_subject(model: str, data: Path, split: str | None, settings: Settings) -> Subject:
-    path = Path(model)
+def _load_subject(request: AuditRequest) -> Subject:
+    if isinstance(request.model, Classifier):
+        if request.classes:
+            raise UnskewError("a classifier names its own classes; leave --classes out")
+        return bundle_subject(request)
+    if not isinstance(request.model, str | os.PathLike):
+        raise ArgumentError("model", f"should be a Classifier, a name or a path, not {type(request.model).__name__}")
+    model, path = str(request.model), Path(request.model)
     is_checkpoint = model.startswith(("timm:", "torchvision:"))
     is_table = path.is_file() or (any(path.glob("*.parquet")) and not (path / MANIFEST_FILE).exists())
     if not is_checkpoint and path.suffix.lower() in _WEIGHT_SUFFIXES:
         raise UnskewError(f"{model}: name its architecture too: timm:ARCH/{model} or torchvision:ARCH/{model}")
     if not is_checkpoint and not path.exists():
         raise UnskewError(f"{model}: no such bundle or table; a checkpoint is timm:ARCH/FILE or torchvision:ARCH/FILE")
-    if settings.plain and (is_checkpoint or is_table):
+    if request.plain and (is_checkpoint or is_table):
         raise UnskewError(f"{model}: only a bundle has a plain head; leave --plain out")
-    if settings.classes and not is_checkpoint:
+    if request.classes and not is_checkpoint:
         raise UnskewError(f"{model}: it names its own classes; leave --classes out")
     if is_checkpoint:
         from unskew_training.audit.subjects.from_checkpoint import checkpoint_subject
 
-        return checkpoint_subject(model, data, split, settings)
-    if is_table and settings.cam:
+        return checkpoint_subject(model, request)
+    if is_table and request.cam:
         raise UnskewError(f"{model}: a table of predictions has no heatmaps; leave --cam out")
-    return table_subject(path, data, split) if is_table else bundle_subject(path, data, split, settings)
+    return table_subject(path, request.data, request.split) if is_table else bundle_subject(request)
 
 
-def _matching_encoder(subject: Subject, settings: Settings) -> ImageEncoder:
-    if subject.image_encoder and not settings.encoder:
-        return subject.image_encoder
+def _matching_embedder(subject: Subject, request: AuditRequest) -> Embedder:
+    if subject.embedder and not request.encoder:
+        return subject.embedder
     from unskew_training.export.library import exported_encoder
 
-    image_encoder = ImageEncoder(exported_encoder(settings.encoder or ENCODER), settings.device)
-    notice(f"Matching images to words with {image_encoder.encoder.info.name}. {image_encoder.describe()}")
-    return image_encoder
+    encoder = exported_encoder(request.encoder or ENCODER)
+    notice(f"Matching images to words with {encoder.info.name}.")
+    return Embedder(encoder, request.device)
 
 
 def _discover(method: str, evidence: Evidence, amplified: Array | None) -> Discovery:
@@ -108,19 +137,19 @@ def _discover(method: str, evidence: Evidence, amplified: Array | None) -> Disco
         return discover_keywords(evidence)
     seen = evidence.sample_embeddings, evidence.sample
     if method == "domino":
-        return discover_slices(evidence, method, Domino(*seen, evidence.settings.seed))
-    return discover_slices(evidence, method, Facts(*seen, evidence.embeddings, evidence.outcomes, amplified))
+        return discover_slices(evidence, method, Domino(*seen, evidence.request.seed))
+    return discover_slices(evidence, method, Facts(*seen, evidence.embeddings, evidence.graded, amplified))
 
 
-def _overlap(evidence: Evidence) -> list[Overlap] | None:
+def _overlap(evidence: Evidence) -> tuple[list[Overlap] | None, list[Unreadable]]:
     mapper, examples = evidence.subject.mapper, evidence.subject.dataset.examples
     rows = np.flatnonzero([example.mask is not None for example in examples])
     if mapper is None or not len(rows):
-        return None
+        return None, []
     return mask_overlap([examples[row] for row in rows], evidence.heatmaps(rows), mapper.preprocessing)
 
 
-def _class_result(outcomes: Outcomes, label: int) -> ClassResult:
-    wrong = outcomes.wrong[outcomes.rows(label)]
+def _class_result(graded: GradedAnswers, label: int) -> ClassResult:
+    wrong = graded.wrong[graded.rows(label)]
     accuracy = 1 - wrong.mean() if len(wrong) else None
-    return ClassResult(status=outcomes.status(label), count=len(wrong), errors=wrong.sum(), accuracy=accuracy)
+    return ClassResult(status=graded.status(label), count=len(wrong), errors=wrong.sum(), accuracy=accuracy)

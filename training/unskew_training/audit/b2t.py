@@ -7,8 +7,8 @@ import yake
 
 from unskew.support.arrays import Array, unit
 from unskew_training.audit.control import association
+from unskew_training.audit.grading import GradedAnswers
 from unskew_training.audit.mixture import Cluster
-from unskew_training.audit.outcomes import Outcomes
 
 _FROM_VOCABULARY = 20
 # The paper takes 20. Half of them name the class, and would crowd the surroundings out.
@@ -33,11 +33,9 @@ def clip_scores(similarities: Array, wrong: Array) -> Array:
     return 100 * (similarities[wrong].mean(axis=0) - similarities[~wrong].mean(axis=0))
 
 
-def word_strengths(similarities: Array, outcomes: Outcomes) -> Array:
+def word_strengths(similarities: Array, graded: GradedAnswers) -> Array:
     """(images, words) -> (audited classes, words)."""
-    return np.stack(
-        [association(outcomes.wrong[rows], similarities[rows]) for rows in map(outcomes.rows, outcomes.audited)]
-    )
+    return np.stack([association(graded.wrong[rows], similarities[rows]) for rows in map(graded.rows, graded.audited)])
 
 
 def images_showing(similarity: Array, label: int, rows: Array) -> Cluster:

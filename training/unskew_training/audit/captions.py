@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import chain
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 from PIL import Image
 
-from unskew.errors import UnskewError, first_line
+from unskew.errors import UnskewError
 from unskew.support.cache import Cache
 from unskew.support.notices import progress
 from unskew.support.parallel import chunks
+from unskew_training.backbones.foreign import quietly, why_not_loaded
 from unskew_training.backbones.source import resolve
 
 _REQUEST = "Describe the image and its background in one sentence."
@@ -36,12 +36,15 @@ class Captioner:
     def _through_cache(self, images: list[Image.Image]) -> list[str]:
         keys = [self._cache.key(b"%d " % image.width + image.tobytes()) for image in images]
         if missing := {key: image for key, image in zip(keys, images, strict=True) if self._cache.get(key) is None}:
-            for key, caption in zip(missing, self._generate(list(missing.values())), strict=True):
+            model, processor = self._loaded
+            with quietly():
+                captions = self._generate(model, processor, list(missing.values()))
+            for key, caption in zip(missing, captions, strict=True):
                 self._cache.put(key, caption.strip().encode())
         return [(self._cache.get(key) or b"").decode() for key in keys]
 
-    def _generate(self, images: list[Image.Image]) -> list[str]:
-        model, processor = self._loaded
+    @staticmethod
+    def _generate(model: Any, processor: Any, images: list[Image.Image]) -> list[str]:
         if getattr(processor, "chat_template", None):
             turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": _REQUEST}]}
             prompt = processor.apply_chat_template([turn], add_generation_prompt=True)
@@ -59,23 +62,21 @@ class Captioner:
         import torch
         from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoProcessor, AutoTokenizer
 
-        from unskew_training.backbones.from_transformers import quieten
         from unskew_training.devices import torch_device
 
-        quieten()
-        location = self._source.location
-        pinned: dict[str, Any] = {} if Path(location).is_dir() else {"revision": self._source.revision}
+        location, loading = self._source.location, self._source.loading
         try:
-            model = AutoModelForImageTextToText.from_pretrained(location, dtype=torch.float32, **pinned)
-            processor: Any = AutoProcessor.from_pretrained(location, **pinned)
-            if not hasattr(processor, "image_processor"):
-                # An encoder and a decoder that were joined after the fact have no processor in common.
-                processor = SimpleNamespace(
-                    image_processor=AutoImageProcessor.from_pretrained(location, **pinned),
-                    tokenizer=AutoTokenizer.from_pretrained(location, **pinned),
-                )
+            with quietly():
+                model = AutoModelForImageTextToText.from_pretrained(location, dtype=torch.float32, **loading)
+                processor: Any = AutoProcessor.from_pretrained(location, **loading)
+                if not hasattr(processor, "image_processor"):
+                    # An encoder and a decoder that were joined after the fact have no processor in common.
+                    processor = SimpleNamespace(
+                        image_processor=AutoImageProcessor.from_pretrained(location, **loading),
+                        tokenizer=AutoTokenizer.from_pretrained(location, **loading),
+                    )
         except Exception as error:  # A missing, partial or foreign checkpoint surfaces as almost any type.
-            raise UnskewError(f"{location}: cannot load it as a captioner: {first_line(error)}") from error
+            raise UnskewError(f"{location}: cannot load it as a captioner: {why_not_loaded(error)}") from error
         processor.tokenizer.padding_side = "left"
         if hasattr(processor.image_processor, "do_image_splitting"):
             # Splitting would encode up to 17 tiles of each image.

@@ -10,18 +10,18 @@ import numpy as np
 
 from unskew.support.arrays import Array, unit
 from unskew.support.notices import progress
+from unskew_training.audit.grading import GradedAnswers
 from unskew_training.audit.mixture import Cluster
-from unskew_training.audit.outcomes import Outcomes
 
 # Random errors then pass once in 50 audits, for each method.
 SHUFFLES = 49
 
 
-def bar_to_beat(strengths: Callable[[Outcomes], Array], outcomes: Outcomes, among: Array, seed: int) -> float:
+def bar_to_beat(strengths: Callable[[GradedAnswers], Array], graded: GradedAnswers, among: Array, seed: int) -> float:
     """The greatest strength on any shuffle of the answers to the images in the mask `among`."""
     random = np.random.default_rng(seed)
     rounds = progress(range(SHUFFLES), "Shuffling errors", unit="shuffle")
-    return max(float(strengths(outcomes.shuffled(among, random)).max()) for _ in rounds)
+    return max(float(strengths(graded.shuffled(among, random)).max()) for _ in rounds)
 
 
 def association(wrong: Array, scores: Array) -> Array:
@@ -30,7 +30,7 @@ def association(wrong: Array, scores: Array) -> Array:
     return unit(columns) @ unit(errors) * np.sqrt(len(wrong))
 
 
-def cluster_strengths(clusters: Sequence[Cluster], embeddings: Array, outcomes: Outcomes, seen: Array) -> Array:
+def cluster_strengths(clusters: Sequence[Cluster], embeddings: Array, graded: GradedAnswers, seen: Array) -> Array:
     """How strongly errors rise with looking like each cluster, among the images of its class in the mask `seen`.
 
     A cluster's own accuracy proves nothing, since errors helped to choose its images. No image counts towards its own
@@ -38,9 +38,9 @@ def cluster_strengths(clusters: Sequence[Cluster], embeddings: Array, outcomes: 
     """
     strengths = []
     for cluster in clusters:
-        rows = np.flatnonzero(seen & (outcomes.targets == cluster.label))
+        rows = np.flatnonzero(seen & (graded.targets == cluster.label))
         points = embeddings[rows] - embeddings[rows].mean(axis=0)
         members = np.isin(rows, cluster.ranking[: cluster.size])
         likeness = points @ points[members].sum(axis=0) - members * (points**2).sum(axis=1)
-        strengths.append(association(outcomes.wrong[rows], likeness[:, None])[0])
+        strengths.append(association(graded.wrong[rows], likeness[:, None])[0])
     return np.array(strengths)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from unskew.support.arrays import Array
+from unskew_training.audit.grading import GradedAnswers
 from unskew_training.audit.mixture import (
     Cluster,
     appearance_term,
@@ -11,7 +12,6 @@ from unskew_training.audit.mixture import (
     fit_mixture,
     principal_components,
 )
-from unskew_training.audit.outcomes import Outcomes
 
 _COMPONENTS = 25
 _CLASS_WEIGHT = 10
@@ -25,15 +25,15 @@ class Domino:
         self._appearance = appearance_term(principal_components(embeddings), seen)
         self._seed = seed
 
-    def __call__(self, outcomes: Outcomes) -> list[Cluster]:
+    def __call__(self, graded: GradedAnswers) -> list[Cluster]:
         """For each audited class, the components that hold the largest share of errors."""
-        truth = np.eye(outcomes.probabilities.shape[1])[outcomes.targets]
-        terms = [self._appearance, *(categorical_term(each, _CLASS_WEIGHT) for each in (truth, outcomes.probabilities))]
-        joint = fit_mixture(terms, self._confusion_start(outcomes), tolerance=1e-3)
+        truth = np.eye(graded.probabilities.shape[1])[graded.targets]
+        terms = [self._appearance, *(categorical_term(each, _CLASS_WEIGHT) for each in (truth, graded.probabilities))]
+        joint = fit_mixture(terms, self._confusion_start(graded), tolerance=1e-3)
         homes, clusters = joint.argmax(axis=1), []
-        for label in outcomes.audited:
-            rows = outcomes.rows(label)
-            wrong = outcomes.wrong[rows]
+        for label in graded.audited:
+            rows = graded.rows(label)
+            wrong = graded.wrong[rows]
             # Errors beyond those that the class's own rate gives, so that size counts as well as purity.
             excess = np.bincount(homes[rows], wrong - wrong.mean())
             worst = sorted(np.unique(homes[rows][wrong]), key=lambda component: -excess[component])
@@ -41,11 +41,11 @@ class Domino:
             clusters += [cluster_of(joint[rows], component, label, rows) for component in kept]
         return clusters
 
-    def _confusion_start(self, outcomes: Outcomes) -> Array:
+    def _confusion_start(self, graded: GradedAnswers) -> Array:
         """Deal the non-empty (label, answer) cells to the components in turn. Noise parts those of one cell."""
-        cells = np.unique(np.stack([outcomes.targets, outcomes.answers], axis=1), axis=0)
+        cells = np.unique(np.stack([graded.targets, graded.answers], axis=1), axis=0)
         labels, answers = cells[np.arange(max(_COMPONENTS, len(cells))) % len(cells)].T
-        start = (outcomes.targets[:, None] == labels) * outcomes.probabilities[:, answers]
+        start = (graded.targets[:, None] == labels) * graded.probabilities[:, answers]
         start /= start.sum(axis=1, keepdims=True)
         start += np.random.default_rng(self._seed).uniform(0, 1e-3, start.shape)
         return start / start.sum(axis=1, keepdims=True)

@@ -5,6 +5,7 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from unskew.support.arrays import Array, unit
+from unskew_training.audit.grading import GradedAnswers
 from unskew_training.audit.mixture import (
     Cluster,
     appearance_term,
@@ -13,7 +14,6 @@ from unskew_training.audit.mixture import (
     gaussian_term,
     principal_components,
 )
-from unskew_training.audit.outcomes import Outcomes
 
 _DECAYS = (1e-2, 1e-1, 1.0)
 _LOGIT_SPREAD = 1.0
@@ -29,23 +29,23 @@ class Facts:
     """
 
     def __init__(
-        self, embeddings: Array, seen: Array, originals: Array, outcomes: Outcomes, amplified: Array | None
+        self, embeddings: Array, seen: Array, originals: Array, graded: GradedAnswers, amplified: Array | None
     ) -> None:
         self._amplified = amplified
         self._features = principal_components(unit(originals))
         self._appearances = {
             label: appearance_term(
-                principal_components(embeddings[outcomes.targets[seen] == label]), seen[outcomes.rows(label)]
+                principal_components(embeddings[graded.targets[seen] == label]), seen[graded.rows(label)]
             )
-            for label in outcomes.audited
+            for label in graded.audited
         }
 
-    def __call__(self, outcomes: Outcomes) -> list[Cluster]:
+    def __call__(self, graded: GradedAnswers) -> list[Cluster]:
         """For each audited class, the components that the amplified model takes for another class."""
-        amplified = amplify(self._features, outcomes) if self._amplified is None else self._amplified
+        amplified = amplify(self._features, graded) if self._amplified is None else self._amplified
         clusters = []
         for label, appearance in self._appearances.items():
-            rows = outcomes.rows(label)
+            rows = graded.rows(label)
             rivals = [other for other in np.argsort(-amplified[rows].sum(axis=0)) if other != label][:_MAX_RIVALS]
             beliefs = amplified[rows][:, np.array([label, *rivals])] + 1e-9
             terms = [appearance, gaussian_term(beliefs, _AMPLIFIED_WEIGHT, _RIDGE)]
@@ -55,7 +55,7 @@ class Facts:
         return clusters
 
 
-def amplify(features: Array, outcomes: Outcomes) -> Array:
+def amplify(features: Array, graded: GradedAnswers) -> Array:
     """Probabilities of a linear head under heavy weight decay, which leaves it only the easiest cues.
 
     The paper trains on the labels of the biased training set. An audit's images may be balanced, and then hold no
@@ -66,13 +66,13 @@ def amplify(features: Array, outcomes: Outcomes) -> Array:
 
     def fitted(decay: float) -> Array:
         head = LogisticRegression(C=1 / (decay * len(features)), class_weight="balanced")
-        known = head.fit(features, outcomes.answers).predict_log_proba(features)
+        known = head.fit(features, graded.answers).predict_log_proba(features)
         known -= known.mean(axis=1, keepdims=True)
-        logits = np.full(outcomes.probabilities.shape, -np.inf)
+        logits = np.full(graded.probabilities.shape, -np.inf)
         logits[:, head.classes_] = _LOGIT_SPREAD * known / (known.std() + 1e-12)
         return softmax(logits, axis=1)
 
     def spread(probabilities: Array) -> float:
-        return sum(probabilities[outcomes.rows(label), label].var() for label in outcomes.audited)
+        return sum(probabilities[graded.rows(label), label].var() for label in graded.audited)
 
     return max(map(fitted, _DECAYS), key=spread)

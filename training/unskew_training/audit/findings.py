@@ -2,7 +2,8 @@
 
 from pydantic import BaseModel
 
-from unskew_training.audit.outcomes import Status
+from unskew.data.examples import Unreadable
+from unskew_training.audit.grading import Status
 
 FORMAT_VERSION = 1
 
@@ -33,7 +34,7 @@ class Keyword(Measured, frozen=True):
 
 
 class Slice(Measured, frozen=True):
-    """`paths` has the most typical image first."""
+    """`paths` has the most typical image first. One that is in no file goes by its place in the data."""
 
     method: str
     label: str
@@ -102,3 +103,4 @@ class Findings(BaseModel, frozen=True):
     slices: list[Slice]
     precision_at_10: Precision | None
     mask_overlap: list[Overlap] | None
+    unreadable: tuple[Unreadable, ...] = ()

@@ -2,31 +2,33 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from unskew.data.datasets import Dataset
-from unskew.data.examples import Example
+from unskew.data.examples import Example, Unreadable
 from unskew.data.images import decode
+from unskew.data.sources import ImageRef
 from unskew.errors import ImageError
 from unskew.evaluation.metrics import GroupKey, report_answers
 from unskew.heatmaps import enlarge
 from unskew.runtime.preprocessing import Preprocessing
 from unskew.support.arrays import Array
+from unskew.support.notices import warn
 from unskew_training.audit.findings import GroupPrecision, Overlap, Precision, Slice
+from unskew_training.audit.subjects.subject import Subject
 
 _TOP = 10
 _HOT = 0.7
 
 
-def precision_at_10(dataset: Dataset, answers: Sequence[str], slices: Sequence[Slice]) -> Precision | None:
+def precision_at_10(subject: Subject, answers: Sequence[str], slices: Sequence[Slice]) -> Precision | None:
     """For each class's least accurate group: the most of any one slice's first ten images that belong to it."""
+    dataset = subject.dataset
     if dataset.attributes is None or not slices:
         return None
     keys = list(zip(dataset.labels, dataset.attributes, strict=True))
-    group_of = {str(path.absolute()): key for path, key in zip(dataset.images, keys, strict=True)}
+    group_of = dict(zip(subject.image_names, keys, strict=True))
     methods = sorted({each.method for each in slices})
     measured = report_answers(dict.fromkeys(dataset.labels), keys, answers).groups
     results = []
@@ -47,16 +49,28 @@ def precision_at_10(dataset: Dataset, answers: Sequence[str], slices: Sequence[S
     return Precision(mean=mean, groups=results)
 
 
-def mask_overlap(examples: Sequence[Example], heatmaps: Sequence[Array], preprocessing: Preprocessing) -> list[Overlap]:
-    """Without a spurious mask, all that lies outside the core mask stands for it."""
+def mask_overlap(
+    examples: Sequence[Example], heatmaps: Sequence[Array], preprocessing: Preprocessing
+) -> tuple[list[Overlap], list[Unreadable]]:
+    """Without a spurious mask, all that lies outside the core mask stands for it.
+
+    An image with a mask that cannot be read is left out, and the mask is listed.
+    """
+    unreadable: dict[Unreadable, None] = {}
     by_group = defaultdict[GroupKey, list[tuple[float | None, float | None]]](list)
     for example, heatmap in zip(examples, heatmaps, strict=True):
         assert example.mask is not None
         hot = enlarge(heatmap, (preprocessing.width, preprocessing.height)) >= _HOT
         core = _read_mask(example.mask, preprocessing)
-        spurious = _read_mask(example.spurious_mask, preprocessing) if example.spurious_mask else ~core
-        by_group[example.label or "", example.attribute].append((_iou(hot, core), _iou(hot, spurious)))
-    return [
+        spurious = _read_mask(example.spurious_mask, preprocessing) if example.spurious_mask else None
+        if isinstance(core, Unreadable) or isinstance(spurious, Unreadable):
+            unreadable |= {mask: None for mask in (core, spurious) if isinstance(mask, Unreadable)}
+            continue
+        outside = ~core if spurious is None else spurious
+        by_group[example.label or "", example.attribute].append((_iou(hot, core), _iou(hot, outside)))
+    for mask in unreadable:
+        warn(f"Left out the mask {mask.error}")
+    overlaps = [
         Overlap(
             label=label,
             attribute=attribute,
@@ -66,14 +80,15 @@ def mask_overlap(examples: Sequence[Example], heatmaps: Sequence[Array], preproc
         )
         for (label, attribute), pairs in sorted(by_group.items(), key=lambda item: (item[0][0], item[0][1] or ""))
     ]
+    return overlaps, list(unreadable)
 
 
-def _read_mask(path: Path, preprocessing: Preprocessing) -> Array:
+def _read_mask(path: ImageRef, preprocessing: Preprocessing) -> Array | Unreadable:
     """Cropped as its image is. What is brighter than half its brightest is inside, so 0/1 masks work as 0/255 ones."""
     try:
         picture = decode(path)
     except ImageError as error:
-        raise ImageError(f"{path}: {error}") from error
+        return Unreadable(str(path), f"{path}: {error}")
     size = preprocessing.width, preprocessing.height
     levels = np.asarray(picture.image.resize(size, Image.Resampling.NEAREST, preprocessing.box(picture.size))).max(
         axis=2

@@ -31,15 +31,15 @@ _MAP_SIZE = (56, 56)
 
 
 class _Tapped(nn.Module):
-    """The library reads a module's output and the tap is a module's input, so the features pass through `probe`."""
+    """The library reads a module's output and the tap is a module's input, so the features pass through `passage`."""
 
     def __init__(self, encoder: PixelEncoder) -> None:
         super().__init__()
-        self.encoder, self.probe = encoder, nn.Identity()
+        self.encoder, self.passage = encoder, nn.Identity()
 
     def forward(self, normalised: Tensor) -> Tensor:
         # The weights are frozen, so the backward pass ends here. The copy is for layers that work in place.
-        with self.encoder.at_tap(lambda features: self.probe(features.requires_grad_()).clone()):
+        with self.encoder.at_tap(lambda features: self.passage(features.requires_grad_()).clone()):
             return self.encoder.tower(normalised)
 
 
@@ -58,7 +58,7 @@ def library_mapper(backbone: Backbone, weights: str, head: Head, cam: str | None
     encoder = PixelEncoder(backbone).requires_grad_(False).to(device)
     network, layers = _Tapped(encoder), []
     if cam != "fullgrad":
-        layers.append(network.probe)
+        layers.append(network.passage)
 
     def compute(pixels: Array, target: int) -> Array:
         normalised = encoder.normalised(torch.tensor(pixels[None], device=device)).contiguous()

@@ -3,13 +3,12 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import load, save
 
 from unskew import __version__
-from unskew.data.sources import read_image_bytes
+from unskew.data.sources import ImageRef
 from unskew.head import Head
 from unskew.runtime.preprocessing import Preprocessing
 from unskew.support.arrays import Array
@@ -28,23 +27,23 @@ class Mapper:
     cache: Cache
     threads: int = 1
 
-    def heatmaps(self, paths: Sequence[Path], targets: Sequence[int] | Array) -> list[Array]:
-        maps = ordered_map(lambda pair: self._heatmap(*pair), zip(paths, targets, strict=True), self.threads)
-        return list(progress(maps, "Drawing heatmaps", len(paths)))
+    def heatmaps(self, images: Sequence[ImageRef], targets: Sequence[int] | Array) -> list[Array]:
+        maps = ordered_map(lambda pair: self._heatmap(*pair), zip(images, targets, strict=True), self.threads)
+        return list(progress(maps, "Drawing heatmaps", len(images)))
 
-    def remember(self, content: bytes, target: int, heatmap: Array) -> None:
-        self.cache.put(self._key(content, target), save({"heatmap": np.ascontiguousarray(heatmap, np.float32)}))
+    def remember(self, pixels: Array, target: int, heatmap: Array) -> None:
+        self.cache.put(self._key(pixels, target), save({"heatmap": np.ascontiguousarray(heatmap, np.float32)}))
 
-    def _heatmap(self, path: Path, target: int) -> Array:
-        content = read_image_bytes(path)
-        if stored := self.cache.get(self._key(content, target)):
+    def _heatmap(self, image: ImageRef, target: int) -> Array:
+        pixels = self.preprocessing.load(image)
+        if stored := self.cache.get(self._key(pixels, target)):
             return load(stored)["heatmap"]
-        heatmap = self.compute(self.preprocessing.load(content), int(target)).astype(np.float32)
-        self.remember(content, target, heatmap)
+        heatmap = self.compute(pixels, int(target)).astype(np.float32)
+        self.remember(pixels, target, heatmap)
         return heatmap
 
-    def _key(self, content: bytes, target: int) -> bytes:
-        return self.cache.key(b"%d " % target + content)
+    def _key(self, pixels: Array, target: int) -> bytes:
+        return self.cache.key(b"%d " % target + pixels.tobytes())
 
 
 def map_scope(cam: str, head: Head) -> list[str]:

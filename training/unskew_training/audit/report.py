@@ -1,4 +1,4 @@
-"""The files that an audit leaves, and its summary for the terminal."""
+"""An audit's page, and its summary for the terminal."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,12 +8,11 @@ from tabulate import tabulate
 
 from unskew.data.images import Picture, data_url
 from unskew.evaluation.metrics import percent
-from unskew.evaluation.pages import write_page
+from unskew.evaluation.pages import render_page
 from unskew.heatmaps import overlay
-from unskew.support.files import write_text
 from unskew_training.audit.evidence import Evidence
 from unskew_training.audit.findings import Findings, Slice
-from unskew_training.audit.outcomes import MIN_IMAGES
+from unskew_training.audit.grading import MIN_IMAGES
 from unskew_training.audit.vig import view
 
 _METHOD_NAMES = {"b2t": "B2T", "domino": "DOMINO", "facts": "FACTS"}
@@ -40,12 +39,10 @@ class _Example:
     heatmap: str | None
 
 
-def write_report(folder: Path, findings: Findings, evidence: Evidence) -> None:
-    write_text(folder / "audit.json", findings.model_dump_json(indent=1) + "\n")
+def report_page(findings: Findings, evidence: Evidence) -> str:
     leading = leading_slices(findings)
     illustrated = [*leading, *(each for each in findings.slices if each not in leading)][:_MAX_ILLUSTRATED]
-    write_page(
-        folder / "report.html",
+    return render_page(
         "unskew_training.audit",
         "audit.html",
         findings=findings,
@@ -85,21 +82,23 @@ def summary(findings: Findings) -> str:
     lines += [f"{label}: {_STATUS_TEXT[status]}." for label, status in skipped.items()]
     if precision := findings.precision_at_10:
         lines.append("Precision@10: " + ", ".join(f"{method} {value:.2f}" for method, value in precision.mean.items()))
+    if findings.unreadable:
+        lines.append(f"Left out {len(findings.unreadable)} unreadable image(s).")
     return "\n".join(lines)
 
 
 def _examples(slices: list[Slice], evidence: Evidence) -> dict[str, _Example]:
-    row_of = {str(path.absolute()): row for row, path in enumerate(evidence.paths)}
+    row_of = {name: row for row, name in enumerate(evidence.subject.image_names)}
     shown = {path: row_of[path] for each in slices for path in each.paths[:_EXAMPLES]}
-    mapper, outcomes = evidence.subject.mapper, evidence.outcomes
+    mapper, graded = evidence.subject.mapper, evidence.graded
     heatmaps = evidence.heatmaps(np.array(list(shown.values()), int)) if mapper else [None] * len(shown)
     examples = {}
     for (path, row), heatmap in zip(shown.items(), heatmaps, strict=True):
-        image = view(Path(path), mapper.preprocessing if mapper else None, _THUMBNAIL_SIDE)
+        image = view(evidence.images[row], mapper.preprocessing if mapper else None, _THUMBNAIL_SIDE)
         examples[path] = _Example(
             Path(path).name,
-            evidence.subject.task.labels[outcomes.answers[row]],
-            bool(outcomes.wrong[row]),
+            evidence.subject.task.labels[graded.answers[row]],
+            bool(graded.wrong[row]),
             evidence.captions.get(row),
             data_url(image, _THUMBNAIL_SIDE),
             None

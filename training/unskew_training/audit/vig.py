@@ -1,16 +1,14 @@
 """ViG-Bias (Marani et al., 2024): show the discovery methods only what the model looked at."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from unskew.data.images import decode
+from unskew.data.sources import ImageRef
 from unskew.heatmaps import enlarge
-from unskew.runtime.embedding import Embedder
-from unskew.runtime.encoders import ImageEncoder
 from unskew.runtime.preprocessing import Preprocessing
 from unskew.support.arrays import Array
 
@@ -18,9 +16,9 @@ from unskew.support.arrays import Array
 _VIEW_SIDE = 512
 
 
-def view(path: Path, preprocessing: Preprocessing | None, side: int = _VIEW_SIDE) -> Image.Image:
+def view(source: ImageRef, preprocessing: Preprocessing | None, side: int = _VIEW_SIDE) -> Image.Image:
     """The part of an image that a model with this preprocessing sees, no longer than `side`."""
-    picture = decode(path, keep=side)
+    picture = decode(source, keep=side)
     image = picture.image
     if preprocessing:
         left, top, right, bottom = (
@@ -46,8 +44,3 @@ class Masking:
         kept = self.kept(enlarge(heatmap, image.size))
         fill = np.round(255 * np.array(mean)).astype(np.uint8)
         return Image.fromarray(np.where(kept[..., None], np.asarray(image), fill)) if kept.any() else image
-
-
-def embed_images(image_encoder: ImageEncoder, images: Iterable[Image.Image], count: int) -> Array:
-    """Raw embeddings of images that are in no file, cached by their pixels."""
-    return Embedder.around(image_encoder).images(images, count)

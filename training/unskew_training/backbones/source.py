@@ -67,6 +67,11 @@ def resolve(spec: str) -> Source:
     return Source(library, architecture, spec, weights, weights)
 
 
+def is_commit(revision: str) -> bool:
+    """A folder's or a file's revision is a SHA-256, which is longer."""
+    return len(revision) == 40
+
+
 def reads_lower_case(source: Source) -> bool:
     """Whether a transformers model was trained on lower case alone, whatever its tokenizer does.
 

@@ -11,7 +11,7 @@ from unskew.errors import UnskewError
 from unskew.support.files import staged
 from unskew.support.notices import notice
 from unskew_training.robust.loop import State
-from unskew_training.robust.settings import Recipe
+from unskew_training.robust.tuning import Recipe
 
 _VERSION = 1
 

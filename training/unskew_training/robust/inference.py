@@ -1,5 +1,6 @@
 """Where groups come from: the data's attribute column, an audit's keywords, or the task's attributes."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -10,8 +11,7 @@ from unskew.errors import UnskewError
 from unskew.evaluation.metrics import GroupKey, percent
 from unskew.evaluation.samples import AttributeSource, Sample
 from unskew.head import Head
-from unskew.predictor import Predictor
-from unskew.runtime import embedding
+from unskew.runtime.embedding import Embedder
 from unskew.support.arrays import Array
 from unskew.support.notices import notice
 from unskew_training.fit.keywords import KEYWORD_KIND, Keywords, with_keyword_attributes
@@ -26,25 +26,6 @@ _TOLD = {
     "classes": "just the classes, for want of an attribute column, --keywords, or attributes to infer",
 }
 _INFERRED = ("keywords", "task")
-
-
-class Embedder:
-    """A bundle's image embeddings. Its graph is loaded only if some are asked for."""
-
-    def __init__(self, bundle: Bundle, device: str) -> None:
-        self.bundle, self._device = bundle, device
-        self._known: list[tuple[Dataset, Array]] = []
-
-    @cached_property
-    def _predictor(self) -> Predictor:
-        predictor = Predictor(self.bundle, self._device)
-        notice(predictor.image_encoder.describe())
-        return predictor
-
-    def __call__(self, dataset: Dataset) -> Array:
-        if not any(known is dataset for known, _ in self._known):
-            self._known.append((dataset, self._predictor.embedder.images(dataset.images, len(dataset.images))))
-        return next(embeddings for known, embeddings in self._known if known is dataset)
 
 
 @dataclass(frozen=True)
@@ -73,7 +54,8 @@ class Groups:
 class GroupFinder:
     """`asked` is `auto`, or the source that the training groups must have."""
 
-    embed: Embedder
+    bundle: Bundle
+    embed: Callable[[Dataset], Array]
     keywords: Keywords
     asked: str = "auto"
     group_by: str | None = None
@@ -87,8 +69,6 @@ class GroupFinder:
         return Groups(training, validation, {role: self._agreement(data) for role, data in checked.items()})
 
     def _training_source(self, train: Dataset) -> str:
-        if self.asked == "data" and not train.attributes:
-            raise UnskewError(f"{train.name}: it has no attribute column, which --groups data needs")
         if self.asked in _INFERRED or not train.attributes:
             return self._inferred_source
         if self.keywords and self.asked == "auto":
@@ -99,17 +79,17 @@ class GroupFinder:
     def _inferred_source(self) -> str:
         if self.keywords and self.asked != "task":
             return "keywords"
-        return "task" if self.asked == "task" or self.embed.bundle.attribute_head(self.group_by) else "classes"
+        return "task" if self.asked == "task" or self.bundle.attribute_head(self.group_by) else "classes"
 
     def _grouping(self, role: str, dataset: Dataset, source: str) -> Grouping:
         attributes = self._infer(dataset) if source in _INFERRED else dataset.attributes
         keys: list[GroupKey] = list(zip(dataset.labels, attributes or [None] * len(dataset.labels), strict=True))
         notice(f"{role} groups, {_TOLD[source]}:")
-        return Grouping(source, keys, numbered(keys, self.embed.bundle.task.labels))
+        return Grouping(source, keys, numbered(keys, self.bundle.task.labels))
 
     def _agreement(self, dataset: Dataset) -> dict[str, Any]:
         true = [(example.label or "", example.attribute) for example in dataset.examples]
-        report = agreement(true, self._infer(dataset), self.embed.bundle.task.labels)
+        report = agreement(true, self._infer(dataset), self.bundle.task.labels)
         assert report.worst_group is not None
         notice(
             f"{dataset.name}: the inferred attribute agrees with the true one on {percent(report.accuracy)}% of "
@@ -122,7 +102,7 @@ class GroupFinder:
 
     @cached_property
     def _head(self) -> Head:
-        bundle = self.embed.bundle
+        bundle = self.bundle
         if "text" not in bundle.encoder.info.graphs:
             raise UnskewError(
                 f"{bundle.folder}: it has no text graph to infer groups with; "
@@ -133,7 +113,7 @@ class GroupFinder:
         else:
             task = with_keyword_attributes(bundle.task, self.keywords)
             task = task.model_copy(update={"attributes": {KEYWORD_KIND: task.attributes[KEYWORD_KIND]}})
-            text = TaskText(task, embedding.Embedder(bundle.encoder).sentences, bundle.encoder.info.logit_scale)
+            text = TaskText(task, Embedder(bundle.encoder).sentences, bundle.encoder.info.logit_scale)
             head = attribute_mixture(text, KEYWORD_KIND)
         if head is None:
             raise UnskewError(f"{bundle.folder}: its task has no attributes to infer; pass --keywords")

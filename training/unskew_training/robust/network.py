@@ -3,13 +3,14 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from unskew.data.datasets import Dataset
+from unskew.data.sources import ImageRef
 from unskew.errors import ImageError, UnskewError, first_line
 from unskew.head import Head
 from unskew.runtime.encoders import Encoder
@@ -18,6 +19,7 @@ from unskew.support.arrays import Array
 from unskew.support.notices import notice, progress
 from unskew.support.parallel import cpu_count, ordered_map
 from unskew_training.backbones.backbone import Backbone, PixelEncoder
+from unskew_training.backbones.pixels import load_each
 from unskew_training.export.from_torch import export_backbone
 from unskew_training.export.library import with_precisions
 from unskew_training.robust.loop import Feed, in_order
@@ -49,8 +51,8 @@ class Network(nn.Module):
         return replace(Head.from_banks(self._labels, weight, scale=1.0), offsets=bias, normalise=False)
 
     @torch.no_grad()
-    def embed(self, paths: Sequence[Path], batch_size: int, device: str) -> Array:
-        batches = image_feed(self.backbone.preprocessing, paths)(in_order(len(paths), batch_size))
+    def embed(self, images: Sequence[ImageRef], batch_size: int, device: str) -> Array:
+        batches = image_feed(self.backbone.preprocessing, images)(in_order(len(images), batch_size))
         self.to(device)
         return np.concatenate([self.encoder(pixels.to(device))[0].cpu().numpy() for pixels in batches])
 
@@ -78,25 +80,35 @@ def load_network(spec: str, side: int | None, labels: tuple[str, ...]) -> Networ
     return Network(*load_timm(spec, side), labels)
 
 
-def image_feed(preprocessing: Preprocessing, paths: Sequence[Path]) -> Feed:
+def image_feed(preprocessing: Preprocessing, images: Sequence[ImageRef]) -> Feed:
     """Decodes ahead of the loop on threads, with the very preprocessing that the bundle will serve with."""
 
     def load(rows: Array) -> Tensor:
-        return torch.from_numpy(np.stack([_pixels(preprocessing, paths[row]) for row in rows]))
+        return torch.from_numpy(np.stack([_pixels(preprocessing, images[row]) for row in rows]))
 
     return lambda batches: progress(ordered_map(load, batches, cpu_count()), "Images", len(batches), "batch")
 
 
-def digest_images(preprocessing: Preprocessing, paths: Sequence[Path]) -> bytes:
-    """It decodes every image, so a broken one stops the run before its first epoch."""
-    digest = hashlib.sha256()
-    for pixels in progress(ordered_map(partial(_pixels, preprocessing), paths, cpu_count()), "Checking", len(paths)):
-        digest.update(pixels.tobytes())
-    return digest.digest()
+class ImageCheck:
+    """Decodes every image ahead of the first epoch. `digests` holds one of each data set's pixels, in turn."""
+
+    def __init__(self, preprocessing: Preprocessing) -> None:
+        self._preprocessing = preprocessing
+        self.digests: list[bytes] = []
+
+    def readable(self, dataset: Dataset) -> Dataset:
+        digest, errors = hashlib.sha256(), {}
+        for row, pixels in enumerate(load_each(self._preprocessing, dataset.images, "Checking")):
+            if isinstance(pixels, ImageError):
+                errors[row] = pixels
+            else:
+                digest.update(pixels.tobytes())
+        self.digests.append(digest.digest())
+        return dataset.without(errors)
 
 
-def _pixels(preprocessing: Preprocessing, path: Path) -> Array:
+def _pixels(preprocessing: Preprocessing, image: ImageRef) -> Array:
     try:
-        return preprocessing.load(path)
+        return preprocessing.load(image)
     except ImageError as error:
-        raise ImageError(f"{path}: {error}") from error
+        raise ImageError(f"{image}: {error}") from error

@@ -13,11 +13,11 @@ from unskew.support.arrays import Array
 from unskew.support.notices import notice
 from unskew_training.robust.checkpoints import Progress, Score
 from unskew_training.robust.loop import Examples, Learner, Objective, Run, snapshot
-from unskew_training.robust.settings import Recipe
+from unskew_training.robust.tuning import Recipe
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SearchResult:
     """The chosen model, and the best epoch of each recipe."""
 
     model: nn.Module
@@ -39,7 +39,7 @@ class Search:
     seed: int
     progress: Progress = field(default_factory=Progress)
 
-    def run(self) -> Outcome:
+    def run(self) -> SearchResult:
         scores = self.progress.journal.scores
         for recipe in self.recipes:
             for epoch, run in self._epochs(str(recipe), self._objective(recipe), recipe.weight_decay, self.epochs):
@@ -56,7 +56,7 @@ class Search:
         model = copy.deepcopy(self.learner.model)
         model.load_state_dict(self.progress.best)
         tried = [_best([score for score in scores if score.recipe == recipe]) for recipe in self.recipes]
-        return Outcome(model.eval(), _best(scores), tried)
+        return SearchResult(model.eval(), _best(scores), tried)
 
     def _objective(self, recipe: Recipe) -> Objective:
         if recipe.adjustment is not None:

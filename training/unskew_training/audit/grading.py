@@ -15,7 +15,7 @@ Status = Literal["audited", "too_few_images", "no_errors", "all_wrong"]
 
 
 @dataclass(frozen=True, eq=False)
-class Outcomes:
+class GradedAnswers:
     """`targets[i]` is the index of image i's true class, and `probabilities` is (images, classes)."""
 
     targets: Array
@@ -52,13 +52,13 @@ class Outcomes:
         return replace(self, probabilities=self.probabilities[order])
 
 
-def choose_sample(outcomes: Outcomes, size: int, random: np.random.Generator) -> Array:
+def choose_sample(graded: GradedAnswers, size: int, random: np.random.Generator) -> Array:
     """A mask of about `size` images, shared evenly among the audited classes. Errors take up to half of a share."""
-    chosen = np.zeros(len(outcomes.targets), bool)
-    smallest_first = sorted((outcomes.rows(label) for label in outcomes.audited), key=len)
+    chosen = np.zeros(len(graded.targets), bool)
+    smallest_first = sorted((graded.rows(label) for label in graded.audited), key=len)
     for done, rows in enumerate(smallest_first):
         share = max((size - int(chosen.sum())) // (len(smallest_first) - done), MIN_IMAGES)
-        wrong, right = (random.permutation(rows[outcomes.wrong[rows] == is_wrong]) for is_wrong in (True, False))
+        wrong, right = (random.permutation(rows[graded.wrong[rows] == is_wrong]) for is_wrong in (True, False))
         errors = wrong[: max(share // 2, share - len(right))]
         chosen[errors] = chosen[right[: share - len(errors)]] = True
     return chosen

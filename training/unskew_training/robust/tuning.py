@@ -1,5 +1,6 @@
 """What to try. Each tuple is an axis of the grid that validation chooses from."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, Self
@@ -20,7 +21,7 @@ class Recipe(BaseModel, frozen=True):
 
 
 @dataclass(frozen=True)
-class Settings:
+class Tuning:
     epochs: int
     optimizer: str
     learning_rate: float
@@ -30,8 +31,13 @@ class Settings:
     jtt_epochs: tuple[int, ...]
     upweight: tuple[float, ...]
 
-    def overridden(self, flags: dict[str, Any]) -> Self:
-        return replace(self, **{name: value for name, value in flags.items() if value not in (None, ())})
+    def overridden(self, arguments: Mapping[str, Any]) -> Self:
+        """With what `arguments` give. One value stands for an axis of one point."""
+        given: dict[str, Any] = {}
+        for name, usual in vars(self).items():
+            if (value := arguments.get(name)) not in (None, ()):
+                given[name] = (value,) if isinstance(usual, tuple) and not isinstance(value, tuple) else value
+        return replace(self, **given)
 
     def recipes(self, method: str) -> list[Recipe]:
         """Strongest decay first, so that it wins a tie."""
@@ -46,8 +52,8 @@ AXES = {
 }
 
 
-def head_settings(images: int) -> Settings:
-    return Settings(
+def head_tuning(images: int) -> Tuning:
+    return Tuning(
         epochs=30,
         optimizer="sgd",
         learning_rate=0.3,
@@ -62,7 +68,7 @@ def head_settings(images: int) -> Settings:
 
 # Every point of a network's grid is a whole training run, so there are few. The papers use SGD, but the rate
 # that it needs differs a hundredfold between checkpoints. A decay of 1 shrinks weights as fast as their strongest.
-NETWORK = Settings(
+NETWORK_TUNING = Tuning(
     epochs=20,
     optimizer="adamw",
     learning_rate=0.0001,

@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from unskew.bundle import Bundle
-from unskew.data.datasets import Dataset, load_dataset
-from unskew.errors import UnskewError, listed
+from unskew.data.datasets import Dataset
 from unskew.evaluation.metrics import GroupKey
 from unskew.evaluation.report import Evaluation, evaluate_heads
 from unskew.head import Head
@@ -16,26 +15,14 @@ from unskew.manifest import Provenance
 from unskew.runtime.encoders import Encoder
 from unskew.support.arrays import Array
 from unskew.support.notices import notice
-from unskew.task import Task
 from unskew_training.export.bundling import write_bundle
 from unskew_training.fit.keywords import Keywords
 from unskew_training.fit.reference import reference_mix
 from unskew_training.robust.checkpoints import Progress
 from unskew_training.robust.inference import Groups
 from unskew_training.robust.loop import Examples, Feed, Learner
-from unskew_training.robust.search import Outcome, Search
-from unskew_training.robust.settings import Settings
-
-
-def load_splits(data: Path, val: Path, task: Task, split: str | None, group_by: str | None) -> tuple[Dataset, Dataset]:
-    training = load_dataset(data, task, split=split, usual_split="train", group_by=group_by)
-    validation = load_dataset(val, task, usual_split="val", group_by=group_by)
-    for dataset in (training, validation):
-        if absent := sorted(set(task.labels) - set(dataset.labels)):
-            raise UnskewError(f"{dataset.name}: it has no images of {listed(absent)}; every class needs some")
-    if shared := {path.resolve() for path in training.images} & {path.resolve() for path in validation.images}:
-        notice(f"{len(shared)} validation image(s) are training images too, which favours overfitted epochs.")
-    return training, validation
+from unskew_training.robust.search import Search, SearchResult
+from unskew_training.robust.tuning import Tuning
 
 
 @dataclass(frozen=True)
@@ -43,40 +30,40 @@ class Trained:
     """`train` and `val` are the embeddings that `heads` take."""
 
     heads: Mapping[str, Head]
-    outcome: Outcome
+    searched: SearchResult
     train: Array
     val: Array
 
 
 @dataclass(frozen=True)
-class Job:
+class Training:
     bundle: Bundle
     train: Dataset
     val: Dataset
     groups: Groups
     keywords: Keywords
     method: str
-    settings: Settings
+    tuning: Tuning
     seed: int
 
     def targets(self, dataset: Dataset) -> Array:
         index = {label: position for position, label in enumerate(self.bundle.task.labels)}
         return np.array([index[label] for label in dataset.labels], dtype=np.int64)
 
-    def search(self, learner: Learner, train: Feed, val: Feed, progress: Progress) -> Outcome:
-        outcome = Search(
+    def search(self, learner: Learner, train: Feed, val: Feed, progress: Progress) -> SearchResult:
+        searched = Search(
             learner,
             Examples(train, self.targets(self.train)),
             self.groups.train.numbers if self.groups.train else None,
             Examples(val, self.targets(self.val)),
             self.groups.val.numbers,
-            self.settings.recipes(self.method),
-            self.settings.epochs,
+            self.tuning.recipes(self.method),
+            self.tuning.epochs,
             self.seed,
             progress,
         ).run()
-        notice(f"Chose {outcome.chosen.recipe}, epoch {outcome.chosen.epoch} of {self.settings.epochs}.")
-        return outcome
+        notice(f"Chose {searched.chosen.recipe}, epoch {searched.chosen.epoch} of {self.tuning.epochs}.")
+        return searched
 
     def write(self, out: Path, encoder: Encoder, trained: Trained) -> tuple[Bundle, Evaluation]:
         evaluation = evaluate_heads(trained.heads, self.groups.val.sample(trained.val), self._weights())
@@ -89,12 +76,12 @@ class Job:
                 "images": {"train": len(self.train.examples), "val": len(self.val.examples)},
                 "groups": {"train": self.groups.train and self.groups.train.source, "val": self.groups.val.source},
                 "agreement": self.groups.agreement,
-                "epochs": self.settings.epochs,
-                "optimizer": self.settings.optimizer,
-                "learning_rate": self.settings.learning_rate,
-                "batch_size": self.settings.batch_size,
-                "chosen": trained.outcome.chosen.model_dump(exclude_none=True),
-                "tried": [score.model_dump(exclude_none=True) for score in trained.outcome.tried],
+                "epochs": self.tuning.epochs,
+                "optimizer": self.tuning.optimizer,
+                "learning_rate": self.tuning.learning_rate,
+                "batch_size": self.tuning.batch_size,
+                "chosen": trained.searched.chosen.model_dump(exclude_none=True),
+                "tried": [score.model_dump(exclude_none=True) for score in trained.searched.tried],
             },
             keywords=self.keywords or self.bundle.manifest.keywords,
             evaluation=evaluation.to_dict(),

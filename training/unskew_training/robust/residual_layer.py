@@ -8,10 +8,10 @@ from unskew.head import Head
 from unskew.support.arrays import Array
 from unskew_training.methods.probe import MAX_LOG_TRUST, Residual
 from unskew_training.robust.loop import Feed, Learner
-from unskew_training.robust.settings import Settings
+from unskew_training.robust.tuning import Tuning
 
 
-class Probe(nn.Module):
+class ResidualLayer(nn.Module):
     """A `Residual` as a module for the training loop.
 
     Only W decays, so the strongest decay leaves the starting head with a fitted temperature and class offsets.
@@ -24,9 +24,9 @@ class Probe(nn.Module):
         self.offsets = nn.Parameter(torch.zeros(len(start.labels)))
         self.log_trust = nn.Parameter(torch.zeros(()))
 
-    def learner(self, settings: Settings) -> Learner:
+    def learner(self, tuning: Tuning) -> Learner:
         free = frozenset({"offsets", "log_trust"})
-        return Learner(self, settings.optimizer, settings.learning_rate, settings.batch_size, free=free)
+        return Learner(self, tuning.optimizer, tuning.learning_rate, tuning.batch_size, free=free)
 
     def feed(self, embeddings: Array) -> Feed:
         """Each input is the start's logits, then z."""
