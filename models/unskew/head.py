@@ -43,6 +43,11 @@ class Head:
         a, b = (None if matrix is None else matrix.astype(np.float32) for matrix in (image_matrix, text_matrix))
         return replace(self, bank=self.bank if b is None else unit(self.bank @ b.T), image_matrix=a, text_matrix=b)
 
+    def plus(self, weight: Array, offsets: Array | float = 0.0) -> Self:
+        """Add `weight @ project(x) + offsets` to the logits, by adding one vector to all of each class's bank."""
+        bank = self.bank + np.repeat(weight * self.temperature / self.scale, self.sizes, axis=0)
+        return replace(self, bank=bank.astype(np.float32), offsets=(self.offsets + offsets).astype(np.float32))
+
     @cached_property
     def starts(self) -> Array:
         return np.cumsum(self.sizes) - self.sizes

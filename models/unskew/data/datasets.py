@@ -140,6 +140,7 @@ def _read_rows(source: Path, attribute_columns: list[str], labelled: bool) -> li
                     located(row.text("mask")) if row.text("mask") else None,
                     row.text("prediction") or None,
                     located(row.text("spurious_mask")) if row.text("spurious_mask") else None,
+                    was_suggested=bool(row.text("suggested")),
                 )
             )
     return examples

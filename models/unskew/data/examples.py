@@ -21,6 +21,8 @@ class Example:
     mask: Path | None = None
     prediction: str | None = None
     spurious_mask: Path | None = None
+    # Its row has a `suggested` cell: a model chose it for labelling, so it is no random sample.
+    was_suggested: bool = False
 
 
 @dataclass(frozen=True)

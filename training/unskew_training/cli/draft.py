@@ -13,10 +13,13 @@ from unskew_training.cli import shared
 @options.calling(unskew.draft)
 @click.argument("classes", nargs=-1, required=True, metavar="CLASS...")
 @click.option("--out", type=PATH, required=True, metavar="task.yaml", help="Where to write the task file.")
-@click.option("--llm", metavar="ID|URL", help="A transformers model or an OpenAI-style server.")
-@click.option("--llm-model", metavar="NAME", help="The server's model, if not the first that it lists.")
+@click.option("--images", type=PATH, metavar="DATA", help="Unlabelled images, which choose among the proposals.")
+@click.option("--llm", metavar="ID|URL|none", help="A transformers model, an OpenAI-style server, or none.")
+@click.option("--llm-model", metavar="NAME", help="The server's model, if not the first chat model that it lists.")
 @click.option("--hint", metavar="TEXT", help="What the images are, or which bias you suspect.")
 @shared.encoder
+@options.split
+@options.columns
 @options.device
 @options.force
 @options.as_json

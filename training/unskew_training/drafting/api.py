@@ -1,15 +1,18 @@
 """`unskew.draft`."""
 
+import math
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from unskew.errors import ArgumentError, UnskewError
 from unskew.support.public import Device, public
-from unskew_training.defaults import ENCODER, LANGUAGE_MODEL
+from unskew_training.defaults import ENCODER, LANGUAGE_MODEL, MOST_DRAFTING_IMAGES
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    from unskew.data.datasets import Data
     from unskew.support.public import StrPath
     from unskew_training.drafting.task_file import Draft
 
@@ -19,17 +22,24 @@ def draft(
     classes: "Iterable[str]",
     *,
     out: "StrPath | None" = None,
+    images: "Data | None" = None,
     llm: str = LANGUAGE_MODEL,
     llm_model: str | None = None,
     hint: str = "",
     encoder: str = ENCODER,
+    split: str | None = None,
+    columns: dict[str, str] | None = None,
     device: Device = "auto",
     force: bool = False,
 ) -> "Draft":
-    """Have a language model draft a task for these classes. `fit` takes the result as it is, or its file at `out`."""
+    """Draft a task for these classes. `fit` takes the result as it is, or its file at `out`.
+
+    `images` are unlabelled ones, which then choose among what the language model proposes. `llm` may be `"none"`.
+    """
     names = [classes] if isinstance(classes, str) else list(map(str, classes))
     if len(names) < 2:
         raise ArgumentError("classes", "name at least two classes")
+    from unskew.data.datasets import load_dataset
     from unskew.runtime.embedding import Embedder
     from unskew.task_sources import task_of
     from unskew_training.drafting.interview import interview
@@ -42,10 +52,17 @@ def draft(
     if file and (file.is_dir() or (file.exists() and file.stat().st_size and not force)):
         raise UnskewError(f"{file}: it exists; choose another --out, or replace a file with --force")
     bare = task_of(names, "CLASS").model_copy(update={"name": file.stem} if file else {})
+    dataset = None
+    if images is not None:
+        dataset = load_dataset(images, bare, split=split, usual_split="train", columns=columns, labelled=False)
     model = open_language_model(llm, llm_model, device)
     proposal = interview(bare, hint, model)
-    task = vetted_task(bare, proposal, Embedder(exported_encoder(encoder, "fp32")).sentences)
-    drafted = Draft(task, model.name, file)
+    embedder, embeddings = Embedder(exported_encoder(encoder, "auto" if dataset else "fp32"), device), None
+    if dataset:
+        step = math.ceil(len(dataset.examples) / MOST_DRAFTING_IMAGES)
+        dataset, embeddings = embedder.dataset(replace(dataset, examples=dataset.examples[::step]))
+    task = vetted_task(bare, proposal, embedder.sentences, embedder.scale, embeddings)
+    drafted = Draft(task, model.name if model else "unskew alone", file, dataset.unreadable if dataset else ())
     if file:
         drafted.save(file)
     return drafted

@@ -1,79 +1,94 @@
-"""Putting the questions to a language model, each round built on the last."""
+"""Putting the questions to a language model, and reading its answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import json_repair
+from pydantic import AfterValidator, BaseModel, ValidationError
 
 from unskew.errors import UnskewError
+from unskew.support.names import fold
+from unskew.support.notices import notice
 from unskew.task import Task
-from unskew_training.drafting import answers, questions
+from unskew_training.drafting import questions
 from unskew_training.drafting.language_models import LanguageModel
+from unskew_training.fit.negation import negated
 
-# Every class shares the contexts, so more would only be sampled away.
-_MOST_CLASSES_WITH_BACKGROUNDS = 6
-_FOLLOW_UPS = 8
+# So many classes are fine-grained: they have no kinds of their own, and each question takes time.
+_MOST_CLASSES_WITH_KINDS = 20
+# So few classes may each be broad, and need a long list.
+_MOST_BROAD_CLASSES = 3
+_MOST_WORDS = 6
+
+
+def _tidy(text: str) -> str:
+    words = text.lower().replace("_", " ").split()
+    return " ".join(words) if len(words) <= _MOST_WORDS and not {"{", "}"} & set(text) else ""
+
+
+_Text = Annotated[str, AfterValidator(_tidy)]
+
+
+class _Answer(BaseModel):
+    """The fields of all questions. A server may have ignored the schema, so any of them can be missing."""
+
+    subject: _Text = ""
+    picture: _Text = ""
+    name: _Text = ""
+    kinds: list[_Text] = []
+    attribute: _Text = ""
+    phrases: list[_Text] = []
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """What the model said, read but not yet vetted. `names`, `subtypes` and `backgrounds` are by class."""
+    """What the model said, read but not yet vetted. `names` and `kinds` are by class."""
 
-    model: str
-    names: dict[str, str]
-    subtypes: dict[str, list[str]]
-    backgrounds: dict[str, list[str]]
-    other_kind: str
-    other_phrases: list[str]
-    scene: str | None
+    kinds: dict[str, list[str]]
+    names: dict[str, str] = field(default_factory=dict)
+    subject: str = ""
+    picture: str = ""
+    attribute: str = ""
+    phrases: list[str] = field(default_factory=list)
+    is_hinted: bool = False
 
 
-def interview(task: Task, hint: str, model: LanguageModel) -> Proposal:
-    noun, names = _first_round(task, hint, model)
-
-    placed = task.labels[:_MOST_CLASSES_WITH_BACKGROUNDS]
-    other, scene, *replies = model.answer(
-        [
-            questions.other_attribute(list(names.values()), noun, hint),
-            questions.scene(noun, hint),
-            *(questions.subtypes(name, noun, hint) for name in names.values()),
-            *(questions.backgrounds(_placeable(names[label], noun), noun, hint) for label in placed),
-        ]
-    )
-    subtypes = dict(zip(names, map(answers.nouns, replies), strict=False))
-    backgrounds = dict(zip(placed, map(answers.phrases, replies[len(names) :]), strict=True))
-    if not any(len(found) > 1 for found in backgrounds.values()):
-        raise nonsense(model.name, f"it listed no settings, and said {replies[-1].strip()[:80]!r}")
-
-    follow_ups = [
-        (label, setting)
-        for label in placed
-        if not questions.negated(names[label])
-        for setting in backgrounds[label][: _FOLLOW_UPS // len(names)]
+def interview(task: Task, hint: str, model: LanguageModel | None) -> Proposal:
+    if model is None:
+        return Proposal({label: [] for label in task.labels})
+    names = [task.wording(label) for label in task.labels]
+    is_broad = len(names) <= _MOST_BROAD_CLASSES
+    asked = [
+        (label, questions.kinds(name, names, 12 if is_broad and not negated(name) else 6, sort))
+        for label, name in zip(task.labels, names, strict=True)
+        for sort in (["common", "small", "large"] if is_broad and not negated(name) else ["common"])
+        if len(names) <= _MOST_CLASSES_WITH_KINDS or negated(name)
     ]
-    kind = next(iter(answers.nouns(other)), "lighting")
-    values, *more = model.answer(
-        [
-            questions.values(kind, noun, hint),
-            *(questions.subtypes(names[label], noun, hint, setting) for label, setting in follow_ups),
-        ]
-    )
-    for (label, _), reply in zip(follow_ups, more, strict=True):
-        subtypes[label] += answers.nouns(reply)
-    return Proposal(
-        model.name, names, subtypes, backgrounds, kind, answers.phrases(values), answers.template(scene, noun)
-    )
+    if len(names) > _MOST_CLASSES_WITH_KINDS:
+        notice(f"With over {_MOST_CLASSES_WITH_KINDS} classes, no subtypes are drafted; add any that you need.")
+    texts = model.answer([questions.domain(names), questions.nuisance(names), *(each for _, each in asked)], hint)
+    domain, nuisance, *listings = answers = list(map(_read, texts))
+    if all(answer == _Answer() for answer in answers):
+        said = texts[0].strip()[:80]
+        raise UnskewError(f"{model.name} gave no usable answers: it said {said!r}; try another --llm, or add a --hint")
+    kinds: dict[str, list[str]] = {label: [] for label in task.labels}
+    worded: dict[str, str] = {}
+    for (label, _), listing in zip(asked, listings, strict=True):
+        worded.setdefault(label, listing.name)
+        kinds[label] = _distinct([*kinds[label], *listing.kinds])
+    phrases = _distinct(nuisance.phrases)
+    return Proposal(kinds, worded, domain.subject, domain.picture, nuisance.attribute, phrases, bool(hint))
 
 
-def _first_round(task: Task, hint: str, model: LanguageModel) -> tuple[str, dict[str, str]]:
-    """What is pictured, and each class's wording."""
-    given = {label: task.wording(label) for label in task.labels}
-    stems = list(dict.fromkeys(questions.negated(name) or name for name in given.values()))
-    subject, worded = model.answer([questions.subject(list(given.values()), hint), questions.wording(stems, hint)])
-    added = answers.shared_noun(worded, stems)
-    return next(iter(answers.nouns(subject)), "object"), {key: f"{name} {added}".strip() for key, name in given.items()}
+def _read(text: str) -> _Answer:
+    # The repair finds the JSON in a code fence or after a greeting, and closes what was cut short.
+    document: Any = json_repair.loads(text)
+    try:
+        return _Answer.model_validate(document)
+    except ValidationError:
+        return _Answer()
 
 
-def nonsense(model: str, cause: str) -> UnskewError:
-    return UnskewError(f"{model} gave no usable answers: {cause}; try another --llm, or add a --hint")
-
-
-def _placeable(name: str, noun: str) -> str:
-    return noun if questions.negated(name) else name
+def _distinct(names: list[str]) -> list[str]:
+    first_spellings = {fold(name).removesuffix("s"): name for name in reversed(names) if name}
+    return [name for name in dict.fromkeys(names) if name in first_spellings.values()]

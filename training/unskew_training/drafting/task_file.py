@@ -8,13 +8,14 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
+from unskew.data.examples import Unreadable
 from unskew.results import Result
 from unskew.support.files import write_text
 from unskew.support.public import StrPath
 from unskew.task import Task
 
 _ADVICE = {
-    "template": "The plain zero-shot prompt.",
+    "template": "The plain zero-shot prompt. It should say what kind of picture your images are.",
     "classes": "Subtypes do most of the debiasing: delete wrong ones, and add those that your images show.\n"
     "`name` is the wording in prompts, where the id would make a poor one.",
     "attributes": "What must not matter, as kind -> value -> phrases. The first kind defines the groups.",
@@ -29,6 +30,7 @@ class Draft(Result):
     task: Task
     model: str
     path: Path | None
+    unreadable: tuple[Unreadable, ...] = ()
 
     def save(self, path: StrPath) -> None:
         write_text(Path(path), as_yaml(self.task, self.model))
@@ -50,7 +52,7 @@ class Draft(Result):
 
 
 def as_yaml(task: Task, model: str) -> str:
-    document = CommentedMap(_with_inline_lists(task.model_dump(exclude={"contrasts"}, exclude_none=True)))
+    document = CommentedMap(_with_inline_lists(task.model_dump(exclude={"contrasts", "outsiders", "version"}, exclude_none=True)))
     document["scenes"] = task.scenes
     document.yaml_set_start_comment(f"Drafted by {' '.join(model.split())}, which can be wrong. Review before fitting.")
     for key, advice in _ADVICE.items():

@@ -1,104 +1,103 @@
-"""From a proposal to a task, dropping what the text encoder shows to be repeated, misplaced or a class in disguise."""
+"""From a proposal to a task, keeping what the text encoder, and the user's images if there are any, bear out."""
 
-import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
-from unskew.errors import listed
+from unskew.head import Head
 from unskew.support.arrays import Array, unit
 from unskew.support.names import fold
-from unskew.support.notices import notice
-from unskew.task import DEFAULT_SCENE, DEFAULT_TEMPLATE, ClassSpec, Task, fill
-from unskew_training.drafting.answers import gist
-from unskew_training.drafting.interview import Proposal, nonsense
-from unskew_training.drafting.questions import negated
+from unskew.task import ClassSpec, Task, fill
+from unskew_training.drafting.attributes import choose_attributes
+from unskew_training.drafting.interview import Proposal
+from unskew_training.drafting.wording import choose_template, is_of_people, opposites
+from unskew_training.fit.negation import negated
+from unskew_training.methods.adaptation import adapt
 from unskew_training.methods.scenes import Embed
 
-_MOST_SUBTYPES = 24
-_MOST_PHRASES = 6
-# Cosines between prompts. With SigLIP, plurals and respellings lie above the first, and near synonyms above the second.
-_SAME = 0.975
-_NAMES_CLASS = 0.93
+_MOST_SUBTYPES = 20
+# A cosine between prompts. With SigLIP, plurals and respellings lie above it.
+_SAME = 0.985
 # How far a subtype must lean to its class, where 0 is midway to the nearest rival and 1 is the class itself.
 _LEAST_LEAN = 0.15
+_LEAST_IMAGES = 3
 
 
-def vetted_task(bare: Task, proposal: Proposal, embed: Embed) -> Task:
-    def prompts(names: Iterable[str]) -> Array:
-        return embed([fill(DEFAULT_TEMPLATE, name) for name in names])
+def vetted_task(bare: Task, proposal: Proposal, embed: Embed, scale: float, images: Array | None = None) -> Task:
+    of_people = is_of_people(proposal, embed, images)
+    template = choose_template(bare, proposal, embed, images, of_people=of_people)
 
-    classes = _classes(bare, proposal, prompts)
-    if not any(len(spec.subtypes) > 1 for spec in classes.values()):
-        raise nonsense(proposal.model, "none of the subtypes that it listed belong to one class alone")
-    if empty := [label for label, spec in classes.items() if not spec.subtypes]:
-        notice(f"No subtypes of {listed(empty)} passed the checks; add some by hand.")
-    task = bare.model_copy(update={"classes": classes})
+    def prompts(names: Sequence[str]) -> Array:
+        return embed([fill(template, name) for name in names])
 
-    subjects = [subject for label in task.labels for subject in task.subjects(label)]
-    wordings = "|".join(re.escape(negated(name) or name) for name in map(bare.wording, bare.labels))
-    subject_vectors, used = prompts(subjects), set[str]()
-
-    def neutral(phrases: list[str]) -> list[str]:
-        fresh = [each for each in phrases if gist(each) not in used and not re.search(rf"(?i)\b({wordings})\b", each)]
-        kept = [
-            phrase
-            for phrase in _distinct(fresh, prompts)
-            if (subject_vectors @ prompts([gist(phrase)])[0]).max() < _NAMES_CLASS
-        ][:_MOST_PHRASES]
-        used.update(map(gist, kept))
-        return kept
-
-    settings = {gist(kept[0]): kept for phrases in proposal.backgrounds.values() if (kept := neutral(phrases))}
-    if len(settings) == 1:
-        # The classes share their surroundings, and groups need two values.
-        settings = {gist(phrase): [phrase] for phrase in next(iter(settings.values()))}
-    others = {gist(phrase): [phrase] for phrase in neutral(proposal.other_phrases)}
-    kinds = {proposal.other_kind: others} | {"setting": settings}
-    attributes = {kind: values for kind, values in reversed(kinds.items()) if len(values) > 1}
-    if not attributes:
-        raise nonsense(proposal.model, "every attribute that it listed is a repeat or names a class")
-    scenes = [DEFAULT_SCENE, *([proposal.scene] if proposal.scene else [])]
-    return Task.model_validate(task.model_dump() | {"attributes": attributes, "scenes": scenes})
-
-
-def _classes(task: Task, proposal: Proposal, prompts: Embed) -> dict[str, ClassSpec]:
-    names = dict(proposal.names)
-    taken = {fold(name) for name in names.values()}
-    lists = {
-        label: _distinct([each for each in found if fold(each) not in taken], prompts)
-        for label, found in proposal.subtypes.items()
+    subjects = _leaning_to_their_class(_offered(bare, proposal, prompts), prompts)
+    if images is not None:
+        subjects = _borne_out(subjects, prompts, scale, images)
+    classes = {
+        label: ClassSpec(name=None if name == bare.wording(label) else name, subtypes=subtypes[:_MOST_SUBTYPES])
+        for label, (name, *subtypes) in subjects.items()
     }
-    for label, found in lists.items():
-        if negated(names[label]) and found and fold(found[0]) not in taken:
-            names[label] = found[0]
-            taken.add(fold(found[0]))
+    task = bare.model_copy(update={"template": template, "classes": classes})
+    attributes = choose_attributes(task, proposal, embed, images, of_people=of_people)
+    # A phrase goes after the noun that it is about, which in some templates is not the class.
+    before, comma, after = template.partition(", ")
+    scene = f"{before} {{attribute}}, {after}" if comma else f"{template.removesuffix('.')} {{attribute}}."
+    return Task.model_validate(task.model_dump() | {"attributes": attributes, "scenes": [scene]})
 
-    # A class's name alone is a weak guide, so its proposed subtypes, most of which are right, count as much.
-    centres = unit(
-        np.stack(
-            [prompts([names[label]])[0] + prompts(lists[label] or [names[label]]).mean(axis=0) for label in task.labels]
-        )
-    )
-    classes = {}
-    for index, label in enumerate(task.labels):
-        rivals = np.delete(centres, index, axis=0)
-        sides = (centres[index] - rivals) / np.maximum(1 - rivals @ centres[index], 1e-6)[:, None]
-        kept = [
-            subtype
-            for subtype in lists[label]
-            if fold(subtype) not in taken and (sides @ prompts([subtype])[0]).min() > _LEAST_LEAN
-        ]
-        name = None if names[label] == task.wording(label) else names[label]
-        classes[label] = ClassSpec(name=name, subtypes=kept[:_MOST_SUBTYPES])
-    return classes
+
+def _offered(task: Task, proposal: Proposal, prompts: Embed) -> dict[str, list[str]]:
+    """Each class's wording, then its kinds. A kind that two classes claim, or that is a class itself, is neither's."""
+    taken = {fold(task.wording(label)) for label in task.labels}
+    subjects = {}
+    for label in sorted(task.labels, key=lambda label: not negated(task.wording(label))):
+        name = task.wording(label)
+        if negated(name):
+            found = [each for each in opposites(name, proposal, label, prompts) if fold(each) not in taken]
+            subjects[label] = found or [name]
+            taken.update(map(fold, found))
+        else:
+            subjects[label] = [name, *(each for each in proposal.kinds[label] if fold(each) not in taken)]
+    claims = Counter(fold(each) for names in subjects.values() for each in names)
+    return {
+        label: _distinct([subjects[label][0], *(each for each in subjects[label][1:] if claims[fold(each)] == 1)], prompts)
+        for label in task.labels
+    }
+
+
+def _leaning_to_their_class(subjects: dict[str, list[str]], prompts: Embed) -> dict[str, list[str]]:
+    """A class's name alone is a weak guide, so its kinds, most of which are right, count as much. Twice over."""
+    for _ in range(2):
+        vectors = [prompts(names) for names in subjects.values()]
+        centres = unit(np.array([own[0] + own.mean(axis=0) for own in vectors]))
+        kept = {}
+        for index, (label, (name, *kinds)) in enumerate(subjects.items()):
+            rivals = np.delete(centres, index, axis=0)
+            sides = (centres[index] - rivals) / np.maximum(1 - rivals @ centres[index], 1e-6)[:, None]
+            leans = (vectors[index][1:] @ sides.T).min(axis=1)
+            kept[label] = [name, *(kind for kind, lean in zip(kinds, leans, strict=True) if lean > _LEAST_LEAN)]
+        subjects = kept
+    return subjects
+
+
+def _borne_out(subjects: dict[str, list[str]], prompts: Embed, scale: float, images: Array) -> dict[str, list[str]]:
+    """Drop a kind whose own images, those that it suits best, would mostly go to another class without it."""
+    banks = [prompts(names) for names in subjects.values()]
+    head = adapt(Head.from_banks(list(subjects), banks, scale), images)
+    best = (unit(images) @ head.bank.T).argmax(axis=1)
+    kept = {}
+    for index, (label, (name, *kinds)) in enumerate(subjects.items()):
+        kept[label] = [name]
+        for place, kind in enumerate(kinds, 1):
+            own = images[best == head.starts[index] + place]
+            fewer = [np.delete(bank, place, axis=0) if bank is banks[index] else bank for bank in banks]
+            without = Head.from_banks(head.labels, fewer, scale).plus(np.zeros((len(banks), 1)), head.offsets)
+            if len(own) < _LEAST_IMAGES or np.mean(without.predict(own) == index) >= 0.5:
+                kept[label].append(kind)
+    return kept
 
 
 def _distinct(names: list[str], prompts: Embed) -> list[str]:
-    first_spellings = {fold(name).removesuffix("s"): name for name in reversed(names)}
-    names = [name for name in dict.fromkeys(names) if name in first_spellings.values()]
-    if not names:
-        return []
     vectors = prompts(names)
     nearest_earlier = np.tril(vectors @ vectors.T, -1).max(axis=1)
     return [name for name, cosine in zip(names, nearest_earlier, strict=True) if cosine < _SAME]

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from annotated_types import Ge
+from annotated_types import Ge, Interval
 
 from unskew.errors import ArgumentError
 from unskew.support.public import Device, Seed, public
@@ -11,6 +11,8 @@ from unskew_training.fit.request import FitRequest
 from unskew_training.methods.catalogue import METHODS
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from unskew.classifier import Classifier
     from unskew.data.datasets import Data
     from unskew.results import Result
@@ -25,8 +27,11 @@ def fit(
     task: "TaskSource",
     *,
     out: "StrPath | None" = None,
-    labelled: "Data | None" = None,
+    labelled: "Data | list[Data] | None" = None,
     unlabelled: "Data | None" = None,
+    class_mix: "str | Mapping[str, float] | None" = None,
+    max_error: Annotated[float, Interval(gt=0, lt=1)] | None = None,
+    none_of_these: bool = True,
     method: str = "auto",
     encoder: str = ENCODER,
     precision: Precision = "auto",
@@ -43,6 +48,8 @@ def fit(
     """Make a debiased classifier from class names, a task file's path, a mapping with its keys, or a draft.
 
     Without `out`, the bundle lasts as long as the classifier does, and `Classifier.save` keeps it.
+    `labelled` is data or a prediction log's URL, or a list of those. `class_mix` is `"even"` or each class's share of
+    the `unlabelled` images. `max_error` bounds each group's share of wrong answers that are accepted.
     `keywords` is an audit, or its audit.json. What the fit found is in the classifier's `report`.
     """
     request = FitRequest(**locals())
@@ -50,6 +57,12 @@ def fit(
         raise ArgumentError("method", f"should be one of {', '.join(METHODS)}, not {method!r}")
     if method == "keywords" and keywords is None:
         raise ArgumentError("method", "--method keywords needs --keywords audit.json")
+    if class_mix is not None and unlabelled is None:
+        raise ArgumentError("class_mix", "it describes the images of --unlabelled, and there are none")
+    if max_error and not request.labelled_sources:
+        raise ArgumentError("max_error", "it needs --labelled")
+    if max_error and fast:
+        raise ArgumentError("max_error", "the bound holds for the full pass alone, so leave --fast out")
     from unskew_training.fit.job import run_fit
 
     return run_fit(request)

@@ -1,20 +1,24 @@
 """From a task, and whatever images there are, to a bundle's heads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
 
 from unskew.errors import UnskewError
 from unskew.evaluation.samples import Sample
 from unskew.head import Head
 from unskew.support.arrays import Array
-from unskew.task import Task
+from unskew.task import DEFAULT_TEMPLATE, Task
 from unskew_training.methods import prompts
+from unskew_training.methods.adaptation import adapt
 from unskew_training.methods.bias_check import Pair, check_bias
 from unskew_training.methods.catalogue import default_method, fitting_methods, text_head
+from unskew_training.methods.framing import fitting_templates
 from unskew_training.methods.scenes import TaskText
 from unskew_training.methods.selection import Selection, select
-from unskew_training.methods.self_training import self_train
-
-_SELF_TRAINED = "+self-training"
+from unskew_training.methods.splits import find_splits
+from unskew_training.methods.teaching import Lesson
 
 
 @dataclass(frozen=True)
@@ -23,8 +27,62 @@ class Fitted:
 
     method: str
     head: Head
-    self_trained: bool
-    selection: Selection | None
+    selection: Selection | None = None
+
+
+class Learner:
+    """A task with the user's images, ready to be taught by labels once or round after round.
+
+    `pool` holds unlabelled images, and `mix` their classes' shares if those are known. `others` are images that are no
+    part of the pool: they show what kind of picture to expect, and are too few or too hand-picked to show more.
+    `start` is a head that has been fitted already, to go on from.
+    """
+
+    def __init__(
+        self,
+        text: TaskText,
+        method: str = "auto",
+        pool: Array | None = None,
+        mix: Array | None = None,
+        others: Array | None = None,
+        start: Head | None = None,
+    ) -> None:
+        given = [each for each in (pool, others) if each is not None]
+        self.images = np.concatenate(given) if given else None
+        self.text = text if self.images is None else _framed(text, self.images)
+        self.method = default_method(text) if method == "auto" else method
+        self.splits = [] if self.images is None else find_splits(text, self.images)
+        self._is_auto, self._pool, self._mix = method == "auto", pool, mix
+        if start:
+            self.start = start
+
+    @cached_property
+    def start(self) -> Head:
+        """The best head that needs no label."""
+        return self._adapted(text_head(self.method, self.text))
+
+    def quickly(self, labelled: Sample) -> Head:
+        """The usual recipe, which `fit` keeps too unless cross-validation finds a clearly better one."""
+        return self._lesson(labelled).taught(self.start) if labelled.groups else self.start
+
+    def fit(self, labelled: Sample | None = None) -> Fitted:
+        """With labels, `auto` lets every method compete."""
+        starts = {self.method: self.start}
+        if labelled is None or not labelled.groups:
+            return Fitted(self.method, self.start)
+        if self._is_auto:
+            starts = {
+                name: starts.get(name) or self._adapted(head) for name, head in fitting_methods(self.text).items()
+            }
+        selection = select(starts, self.method, self._lesson(labelled), self.text.seed)
+        return Fitted(selection.chosen.method, selection.head, selection)
+
+    def _adapted(self, head: Head) -> Head:
+        return head if self._pool is None else adapt(head, self._pool, self.splits, self._mix)
+
+    def _lesson(self, labelled: Sample) -> Lesson:
+        images = labelled.embeddings if self.images is None else self.images
+        return Lesson(labelled, self.text.task.labels, self.splits, images, is_adapted=self._pool is not None)
 
 
 def check_method(method: str, task: Task) -> None:
@@ -46,26 +104,14 @@ def side_heads(text: TaskText) -> dict[str, Head]:
     return heads
 
 
-def fit_main(
-    text: TaskText, method: str, attribute: Head | None, labelled: Sample | None, unlabelled: Array | None
-) -> Fitted:
-    """With labels, `auto` lets every method compete, and self-training must earn its place too."""
-    name = default_method(text) if method == "auto" else method
-    # First, so that a scene too long for the encoder is reported and not taken for a method that does not apply.
-    starts = {name: text_head(name, text)}
-    if labelled and method == "auto":
-        starts = fitting_methods(text)
-    chosen, selection = name, None
-    if unlabelled is not None:
-        chosen += _SELF_TRAINED
-        starts[chosen] = self_train(starts[name], attribute, unlabelled)
-    if labelled:
-        selection = select(starts, dict.fromkeys([name, chosen]), labelled, text.seed)
-        chosen = selection.chosen.method
-    head = selection.head if selection else starts[chosen]
-    return Fitted(chosen.removesuffix(_SELF_TRAINED), head, chosen.endswith(_SELF_TRAINED), selection)
-
-
 def bias_check(text: TaskText, method: str) -> list[Pair]:
     """Of the text method alone: what was fitted to images does not carry over to sentences."""
     return check_bias(text, prompts.plain(text), text_head(method, text)) if text.task.attributes else []
+
+
+def _framed(text: TaskText, images: Array) -> TaskText:
+    """A task that does not say what kind of picture its images are gets that from the images."""
+    if text.task.template != DEFAULT_TEMPLATE:
+        return text
+    affordable = text.max_scenes // len(text.task.labels)
+    return replace(text, more_templates=tuple(fitting_templates(text.embed, images)[:affordable]))

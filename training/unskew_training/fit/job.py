@@ -1,123 +1,137 @@
 """One run of `fit`: reading its inputs, fitting, and writing the bundle."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
-from unskew.bundle import Bundle
+import numpy as np
+
 from unskew.classifier import Classifier
-from unskew.data.datasets import load_dataset
-from unskew.data.examples import Unreadable
+from unskew.data.datasets import Data, Dataset, load_dataset
+from unskew.decision import SCOPE_HEAD
+from unskew.errors import UnskewError
+from unskew.evaluation.feedback import is_store
 from unskew.evaluation.report import evaluate_heads
-from unskew.evaluation.samples import grouped
 from unskew.manifest import Provenance
-from unskew.results import Result
 from unskew.runtime.embedding import Embedder
+from unskew.support.arrays import Array
+from unskew.support.names import fold
 from unskew.support.notices import notice
 from unskew.task import Task
 from unskew.task_sources import as_task
+from unskew_training import knowledge
 from unskew_training.defaults import FAST_MARGIN
 from unskew_training.export.bundling import write_bundle
 from unskew_training.export.destination import Destination
 from unskew_training.export.library import exported_encoder
-from unskew_training.fit.heads import Fitted, bias_check, check_method, fit_main, side_heads
+from unskew_training.fit import cautions
+from unskew_training.fit.class_mix import class_shares
+from unskew_training.fit.heads import Fitted, Learner, bias_check, check_method, side_heads
 from unskew_training.fit.keywords import KEYWORD_KIND, Keywords, read_keywords, with_keyword_attributes
+from unskew_training.fit.labels import Labels, gather_labels
 from unskew_training.fit.reference import reference_mix
+from unskew_training.fit.report import FitReport, describe_reading
 from unskew_training.fit.request import FitRequest
-from unskew_training.methods.bias_check import Pair, bias_table
+from unskew_training.methods import conformal
 from unskew_training.methods.scenes import TaskText
+from unskew_training.methods.scope import fit_scope
 
 
-@dataclass(frozen=True, repr=False)
-class FitReport(Result):
-    bundle: Bundle
-    is_kept: bool
-    fitted: Fitted
-    pairs: list[Pair]
-    unreadable: tuple[Unreadable, ...] = ()
-
-    def _rows(self) -> list[dict[str, Any]]:
-        return [asdict(pair) for pair in self.pairs]
-
-    def to_dict(self) -> dict[str, Any]:
-        manifest = self.bundle.manifest
-        made = {
-            "bundle": str(self.bundle.folder) if self.is_kept else None,
-            "model": manifest.id,
-            "method": manifest.method,
-        }
-        return made | manifest.settings | {"bias_check": [asdict(pair) for pair in self.pairs]}
-
-    def to_text(self) -> str:
-        parts = [bias_table(self.pairs)] if self.pairs else []
-        if self.fitted.selection:
-            parts.append(self.fitted.selection.to_text())
-        method = self.fitted.method + (" with self-training" if self.fitted.self_trained else "")
-        return "\n\n".join([*parts, f"Wrote {self.bundle.folder}: model {self.bundle.id}, method {method}."])
-
-
-def run_fit(settings: FitRequest) -> Classifier:
+def run_fit(request: FitRequest) -> Classifier:
     # What can be refused comes ahead of the export.
-    own_task = as_task(settings.task)
-    destination = Destination(settings.out, settings.force)
-    keywords = read_keywords(settings.keywords, own_task) if settings.keywords else {}
-    task = _with_keywords(own_task, keywords, settings.method)
-    check_method(settings.method, task)
-    split, group_by = settings.split, settings.group_by
-    labelled, unlabelled = (
-        None
-        if source is None
-        else load_dataset(
-            source,
-            task,
-            split=split,
-            usual_split="train",
-            group_by=group_by,
-            columns=settings.columns,
-            labelled=has_labels,
-        )
-        for source, has_labels in ((settings.labelled, True), (settings.unlabelled, False))
-    )
-    kind = task.kind(None if labelled and labelled.attributes else group_by)
-    if settings.method == "auto" and not (task.attributes or task.has_subtypes):
+    task = as_task(request.task)
+    destination = Destination(request.out, request.force)
+    keywords = {} if request.keywords is None else read_keywords(request.keywords, task)
+    task = _with_keywords(task, keywords, request.method)
+    mix = None if request.class_mix is None else class_shares(request.class_mix, task)
+    sources = [each if is_store(each) else _load(each, task, request) for each in request.labelled_sources]
+    unlabelled = None if request.unlabelled is None else _load(request.unlabelled, task, request, labelled=False)
+    task, kind = _grouping(task, request.group_by, sources)
+    check_method(request.method, task)
+    if request.method == "auto" and not (task.attributes or task.has_subtypes or sources or unlabelled):
         notice(
-            "The task has no attributes, so this starts from plain zero-shot and removes no bias by text. "
-            "`unskew draft` proposes attributes, and `unskew audit` finds them."
+            "The task has no attributes, so this is plain zero-shot and removes no bias. "
+            "Give it images with --unlabelled, or let `unskew draft` propose attributes."
         )
 
-    encoder = exported_encoder(settings.encoder, settings.precision, fast=settings.fast)
-    embedder, words = Embedder(encoder, settings.device), tuple(word for each in keywords.values() for word in each)
-    if settings.device == "cuda":
-        _ = embedder.image_encoder
-    text = TaskText(task, embedder.sentences, embedder.scale, settings.seed, settings.max_scenes, words)
+    encoder = exported_encoder(request.encoder, request.precision, fast=request.fast)
+    embedder = Embedder(encoder, request.device)
+    if request.device == "cuda":
+        embedder.image_encoder  # noqa: B018  Asked for by name, a GPU must be there even if there is only text to embed.
+    words = tuple(word for each in keywords.values() for word in each)
+    text = TaskText(task, embedder.sentences, embedder.scale, request.seed, request.max_scenes, words)
     heads = side_heads(text)
-    attribute = heads.get(f"attribute.{kind}")
-    sample = pool = None
-    if labelled:
-        labelled, embeddings = embedder.dataset(labelled)
-        sample = grouped(labelled, embeddings, attribute)
-    if unlabelled:
-        unlabelled, pool = embedder.dataset(unlabelled)
+    labels = gather_labels(sources, task, embedder, heads.get(f"attribute.{kind}")) if sources else None
+    unlabelled, pool = embedder.dataset(unlabelled) if unlabelled else (None, None)
 
-    fitted = fit_main(text, settings.method, attribute, sample, pool)
+    aside = _set_aside(labels, request) if labels else None
+    taught = labels.sample.subset(np.flatnonzero(~aside)) if labels and aside is not None else None
+    learner = Learner(text, request.method, pool, mix, taught.embeddings if taught and taught.groups else None)
+    fitted = learner.fit(taught)
     heads = {"main": fitted.head} | heads
-    pairs = bias_check(text, fitted.method)
+    bound = None
+    if labels and aside is not None and request.max_error:
+        bound = conformal.fit_error_bound(fitted.head, labels.sample, labels.is_random, aside, request.max_error)
+
     # Labelled images are often picked to be balanced, so the others say more of what traffic will look like.
-    typical = pool if pool is not None else sample.embeddings if sample else None
+    typical = pool if pool is not None else labels.sample.embeddings if labels else None
+    scope = fit_scope(learner.text, learner.images if learner.images is not None else typical) if request.none_of_these else None
+    if scope:
+        heads[SCOPE_HEAD] = scope.head
+    if typical is None:
+        warnings = cautions.of_wording(task, heads["plain"], fitted.head)
+    else:
+        turned_away = scope.turned_away if scope else None
+        warnings = cautions.of_images(heads["plain"], fitted.head, typical, turned_away, is_taught=bool(fitted.selection))
+
     provenance = Provenance(
         task=task,
         method=fitted.method,
-        seed=settings.seed,
-        settings=_recorded(fitted, settings.max_scenes, len(sample.groups) if sample else 0),
+        seed=request.seed,
+        settings=_recorded(request, fitted, labels, pool),
         keywords=keywords,
-        evaluation=evaluate_heads(heads, sample).to_dict() | {"fitted_on": True} if sample else None,
+        evaluation=evaluate_heads(heads, labels.sample).to_dict() | {"fitted_on": True} if labels else None,
         reference=None if typical is None else reference_mix(heads, typical),
-        fast_margin=FAST_MARGIN if settings.fast else None,
+        fast_margin=FAST_MARGIN if request.fast else None,
+        error_bound=bound,
     )
+    pairs = bias_check(text, fitted.method)
     bundle = write_bundle(destination.folder, encoder, heads, provenance)
-    unreadable = tuple(each for data in (labelled, unlabelled) if data for each in data.unreadable)
-    return destination.classifier(
-        bundle, settings.device, FitReport(bundle, destination.is_kept, fitted, pairs, unreadable)
+    report = FitReport(
+        bundle,
+        destination.is_kept,
+        describe_reading(learner.text),
+        pairs,
+        fitted.selection,
+        warnings + (cautions.of_bound(bound) if bound else []),
+        (*(labels.unreadable if labels else ()), *(unlabelled.unreadable if unlabelled else ())),
     )
+    return destination.classifier(bundle, request.device, report)
+
+
+def _load(data: Data, task: Task, request: FitRequest, *, labelled: bool = True) -> Dataset:
+    options: dict[str, Any] = {"split": request.split, "group_by": request.group_by, "columns": request.columns}
+    return load_dataset(data, task, usual_split="train", labelled=labelled, **options)
+
+
+def _grouping(task: Task, group_by: str | None, sources: list[Dataset | str]) -> tuple[Task, str | None]:
+    """The kind of attribute to infer, and the task with it: one that the task lacks may be a built-in one."""
+    if group_by is None or (sources and all(isinstance(each, Dataset) and each.attributes for each in sources)):
+        return task, task.kind()
+    built_in = knowledge.nuisances(of_people=True)
+    if (name := fold(group_by)) in built_in and name not in map(fold, task.attributes):
+        task = task.model_copy(update={"attributes": {name: built_in[name]} | task.attributes})
+    return task, task.kind(group_by)
+
+
+def _set_aside(labels: Labels, request: FitRequest) -> Array:
+    if request.max_error is None:
+        return np.zeros(len(labels.is_random), bool)
+    if not labels.is_random.any():
+        raise UnskewError(
+            "--max-error needs labels of images that were drawn at random, and these are all feedback or were chosen "
+            f"by `suggest`; add --labelled with {conformal.labels_needed(request.max_error)} or more of each group"
+        )
+    return conformal.set_aside(labels.sample, labels.is_random, request.max_error, request.seed)
 
 
 def _with_keywords(task: Task, keywords: Keywords, method: str) -> Task:
@@ -129,8 +143,15 @@ def _with_keywords(task: Task, keywords: Keywords, method: str) -> Task:
     return task.model_copy(update=only_keywords) if method == "keywords" else task
 
 
-def _recorded(fitted: Fitted, max_scenes: int, labelled: int) -> dict[str, Any]:
-    record: dict[str, Any] = {"max_scenes": max_scenes, "self_trained": fitted.self_trained, "labelled": labelled}
+def _recorded(request: FitRequest, fitted: Fitted, labels: Labels | None, pool: Array | None) -> dict[str, Any]:
+    record: dict[str, Any] = {
+        "max_scenes": request.max_scenes,
+        "self_trained": pool is not None,
+        "unlabelled": 0 if pool is None else len(pool),
+        "labelled": len(labels.is_random) if labels else 0,
+    }
+    if labels and labels.feedback:
+        record["feedback"] = labels.feedback
     if selection := fitted.selection:
         record["chosen"] = asdict(selection.chosen)
         record["cross_validation"] = [asdict(candidate) for candidate in selection.candidates]

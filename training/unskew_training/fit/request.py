@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from unskew.data.datasets import Data
     from unskew.results import Result
     from unskew.support.public import StrPath
@@ -14,8 +16,11 @@ if TYPE_CHECKING:
 class FitRequest:
     task: "TaskSource"
     out: "StrPath | None"
-    labelled: "Data | None"
+    labelled: "Data | list[Data] | None"
     unlabelled: "Data | None"
+    class_mix: "str | Mapping[str, float] | None"
+    max_error: float | None
+    none_of_these: bool
     method: str
     encoder: str
     precision: str
@@ -28,3 +33,8 @@ class FitRequest:
     seed: int
     device: str
     force: bool
+
+    @property
+    def labelled_sources(self) -> "list[Data]":
+        given = self.labelled
+        return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]

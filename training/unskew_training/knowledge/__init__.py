@@ -14,14 +14,20 @@ def concepts() -> list[str]:
     return [concept for field in _read("concepts").values() for concept in field]
 
 
-def templates() -> dict[str, str]:
+def templates(*, of_people: bool = False) -> dict[str, str]:
     """From a caption that describes a kind of picture to the template for classes in pictures of that kind."""
-    return dict(_read("templates"))
+    bank = _read("templates")
+    return bank["people"] | ({} if of_people else bank["others"])
 
 
 def nuisances(*, of_people: bool) -> Attributes:
     bank = _read("nuisances")
     return (bank["people"] if of_people else {}) | bank["any subject"]
+
+
+def captions(phrases: list[str]) -> list[str]:
+    """A sentence for each attribute phrase, with no class in it."""
+    return [f"a photo of {'a person' if phrase.startswith('who ') else 'something'} {phrase}." for phrase in phrases]
 
 
 @cache

@@ -1,37 +1,39 @@
 # Kinds of picture, for a user's images to choose among. The key is a caption with no class in it.
-a photo.: a photo of a {class}.
-a photo of a person.: a photo of a person, {class}.
-a close-up of a face.: a close-up of a face, {class}.
-a photo of an animal.: a photo of a {class}, a kind of animal.
-a photo of a plant.: a photo of a {class}, a kind of plant.
-a photo of food.: a photo of {class}, a kind of food.
-a photo of a vehicle.: a photo of a {class}, a kind of vehicle.
-a photo of a room.: a photo of a room, {class}.
-a landscape photo.: a landscape photo of {class}.
-a street photo.: a street photo of {class}.
-a sports photo.: a sports photo of {class}.
-a product photo.: a product photo of a {class}.
-a close-up photo.: a close-up photo of a {class}.
-a photo of a texture.: a photo of a {class} texture.
-a satellite image.: a satellite image of {class}.
-an aerial photo.: an aerial photo of {class}.
-an underwater photo.: an underwater photo of a {class}.
-a security camera image.: a security camera image of a {class}.
-a dashcam image.: a dashcam image of {class}.
-a low-resolution photo.: a low-resolution photo of a {class}.
-a black and white photo.: a black and white photo of a {class}.
-a thermal image.: a thermal image of a {class}.
-an industrial inspection image.: an industrial inspection image of a {class}.
-a microscope image.: a microscope image of {class}.
-a medical scan.: a medical scan showing {class}.
-a clinical photo of skin.: a clinical photo of {class}.
-a scanned document.: a scanned {class}.
-a screenshot.: a screenshot of {class}.
-a chart.: a chart, {class}.
-a handwritten character.: a handwritten {class}.
-a sign.: a sign, {class}.
-an icon.: an icon of a {class}.
-a drawing.: a drawing of a {class}.
-a painting.: a painting of {class}.
-a cartoon.: a cartoon of a {class}.
-a 3D render.: a 3D render of a {class}.
+people:
+  a photo of a person.: a photo of a person, {class}.
+  a close-up of a face.: a close-up of a face, {class}.
+others:
+  a photo.: a photo of a {class}.
+  a photo of an animal.: a photo of a {class}, a kind of animal.
+  a photo of a plant.: a photo of a {class}, a kind of plant.
+  a photo of food.: a photo of {class}, a kind of food.
+  a photo of a vehicle.: a photo of a {class}, a kind of vehicle.
+  a photo of a room.: a photo of a room, {class}.
+  a landscape photo.: a landscape photo of {class}.
+  a street photo.: a street photo of {class}.
+  a sports photo.: a sports photo of {class}.
+  a product photo.: a product photo of a {class}.
+  a close-up photo.: a close-up photo of a {class}.
+  a photo of a texture.: a photo of a {class} texture.
+  a satellite image.: a satellite image of {class}.
+  an aerial photo.: an aerial photo of {class}.
+  an underwater photo.: an underwater photo of a {class}.
+  a security camera image.: a security camera image of a {class}.
+  a dashcam image.: a dashcam image of {class}.
+  a low-resolution photo.: a low-resolution photo of a {class}.
+  a black and white photo.: a black and white photo of a {class}.
+  a thermal image.: a thermal image of a {class}.
+  an industrial inspection image.: an industrial inspection image of a {class}.
+  a microscope image.: a microscope image of {class}.
+  a medical scan.: a medical scan showing {class}.
+  a clinical photo of skin.: a clinical photo of {class}.
+  a scanned document.: a scanned {class}.
+  a screenshot.: a screenshot of {class}.
+  a chart.: a chart, {class}.
+  a handwritten character.: a handwritten {class}.
+  a sign.: a sign, {class}.
+  an icon.: an icon of a {class}.
+  a drawing.: a drawing of a {class}.
+  a painting.: a painting of {class}.
+  a cartoon.: a cartoon of a {class}.
+  a 3D render.: a 3D render of a {class}.

@@ -29,15 +29,10 @@ def text_head(method: str, text: "TaskText") -> "Head":
 
 
 def default_method(text: "TaskText") -> str:
-    """The mixture draws its strength from subtypes. With bare class names it can fall below plain."""
     task = text.task
-    if task.has_subtypes:
-        return "scenes"
-    if not task.attributes:
-        return "plain"
-    if not len(text.scenes.contrasting_contexts()):
-        return "scenes"
-    return "prism-mini" if text.keywords else "prism"
+    if text.keywords and not task.has_subtypes:
+        return "prism-mini"
+    return "scenes" if task.has_subtypes or task.attributes else "plain"
 
 
 def fitting_methods(text: "TaskText") -> dict[str, "Head"]:

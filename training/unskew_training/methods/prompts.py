@@ -1,5 +1,7 @@
 """Heads made of prompts alone, with no projection."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from unskew.errors import UnskewError
@@ -7,17 +9,26 @@ from unskew.head import Head
 from unskew.support.arrays import unit
 from unskew_training.methods.scenes import TaskText
 
+# As plain zero-shot gets from the first to the second share of the scenes right, the class names become good guides.
+_AGREEMENTS = (0.8, 1.0)
+
 
 def plain(text: TaskText) -> Head:
     return Head.from_banks(text.task.labels, text.class_vectors, text.scale)
 
 
 def scene_mixture(text: TaskText) -> Head:
-    """Every scene is a vector in its class's bank, so an image meets each class in its own context."""
+    """Every scene is a vector in its class's bank, so an image meets each class in its own context.
+
+    Where the class names themselves are good guides, plain zero-shot has up to half of the say, which steadies the head.
+    """
     if not (text.task.attributes or text.task.has_subtypes):
         raise UnskewError("scenes needs attributes or subtypes")
     banks = [vectors.reshape(-1, vectors.shape[-1]) for vectors in text.scenes.vectors]
-    return Head.from_banks(text.task.labels, banks, text.scale)
+    mixture, by_name = Head.from_banks(text.task.labels, banks, text.scale), plain(text)
+    agreement = np.mean([np.mean(by_name.predict(bank) == index) for index, bank in enumerate(banks)])
+    share = float(np.interp(agreement, _AGREEMENTS, (0, 0.5)))
+    return replace(mixture, temperature=1 / (1 - share)).plus(share * text.scale * text.class_vectors)
 
 
 def scene_mean(text: TaskText) -> Head:

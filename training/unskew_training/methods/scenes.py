@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from unskew.support.arrays import Array
+from unskew.support.arrays import Array, unit
 from unskew.support.notices import notice
 from unskew.task import Task, fill
 from unskew_training.defaults import MAX_SCENES
@@ -52,7 +52,10 @@ class Scenes:
 
 @dataclass(frozen=True)
 class TaskText:
-    """A task together with the means to embed its sentences. `keywords` are an audit's, as bare words."""
+    """A task together with the means to embed its sentences. `keywords` are an audit's, as bare words.
+
+    `more_templates` are averaged with the task's own.
+    """
 
     task: Task
     embed: Embed
@@ -60,10 +63,13 @@ class TaskText:
     seed: int = 0
     max_scenes: int = MAX_SCENES
     keywords: tuple[str, ...] = ()
+    more_templates: tuple[str, ...] = ()
 
     @cached_property
     def class_vectors(self) -> Array:
-        return self.embed([fill(self.task.template, self.task.wording(label)) for label in self.task.labels])
+        names = list(map(self.task.wording, self.task.labels))
+        templates = (self.task.template, *self.more_templates)
+        return unit(np.sum([self.embed([fill(template, name) for name in names]) for template in templates], axis=0))
 
     @cached_property
     def scenes(self) -> Scenes:

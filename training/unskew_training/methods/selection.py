@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 from scipy.special import log_softmax, softmax
@@ -11,16 +12,17 @@ from threadpoolctl import threadpool_limits
 from unskew.errors import listed
 from unskew.evaluation.metrics import percent
 from unskew.evaluation.report import expected_calibration_error
-from unskew.evaluation.samples import Sample
 from unskew.head import Head
 from unskew.support.arrays import Array
 from unskew.support.notices import notice, progress
 from unskew_training.methods.groups import numbered
-from unskew_training.methods.probe import Freedom, Residual, balancing_weights, fit_residual, refine
+from unskew_training.methods.residual import Freedom, fit_correction
+from unskew_training.methods.teaching import USUAL_DECAY, Lesson
 
 FOLDS = 5
-_DECAYS = (0.1, 0.01, 0.001)
-_LEAST_FOR_A_PROBE = 50
+_DECAYS = (10 * USUAL_DECAY, USUAL_DECAY, USUAL_DECAY / 10)
+# In standard errors of the worst group's accuracy.
+_LEAD = 1.5
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Candidate:
 
     @property
     def adjustment(self) -> str:
-        return self.freedom if isinstance(self.freedom, str) else f"probe, decay {self.freedom:g}"
+        return self.freedom if isinstance(self.freedom, str) else f"linear layer, decay {self.freedom:g}"
 
 
 @dataclass(frozen=True)
@@ -70,77 +72,53 @@ class Selection:
         verdict = "leave it plain" if self.chosen.is_plain else f"{self.chosen.method} with {self.chosen.adjustment}"
         return (
             f"{tabulate(rows, header, disable_numparse=True)}\n"
-            f"Accuracy in %, by {FOLDS}-fold cross-validation. Near ties go to the default method, then the loss.\n"
+            f"Accuracy in %, by {FOLDS}-fold cross-validation. The default stands unless another is clearly better.\n"
             f"Chosen: {verdict}. Calibration error: {percent(self.calibration_error)}%."
         )
 
 
 # NumPy and SciPy each bring a pool of threads, and on matrices this small the two only fight.
 @threadpool_limits.wrap(limits=1, user_api="blas")
-def select(starts: Mapping[str, Head], favoured: Collection[str], sample: Sample, seed: int) -> Selection:
-    """Another start displaces those in `favoured` only on evidence."""
-    labels = next(iter(starts.values())).labels
+def select(starts: Mapping[str, Head], favoured: str, lesson: Lesson, seed: int) -> Selection:
+    """The usual recipe on the `favoured` start stands, unless another candidate is clearly better."""
+    sample, targets, labels = lesson.sample, lesson.targets, starts[favoured].labels
     notice("Labelled images" + (", with inferred attributes:" if sample.attribute_source == "inferred" else ":"))
-    targets, groups = sample.targets(labels), numbered(sample.groups, labels)
+    groups = numbered(sample.groups, labels)
+    if unlabelled := [label for index, label in enumerate(labels) if index not in targets]:
+        notice(f"No labelled image shows {listed(unlabelled)}, so the text alone speaks for that.")
     folds = _deal(groups, seed)
     held_out: dict[Candidate, Array] = {}
 
     def validate(methods: Collection[str], freedoms: Sequence[Freedom]) -> None:
-        for method in progress(methods, "Cross-validating", len(methods), "method"):
-            inputs = Residual(starts[method], sample.embeddings).inputs(sample.embeddings)
-            for freedom in freedoms:
-                logits = _held_out_logits(*inputs, targets, groups, folds, freedom)
-                held_out[_score(method, freedom, logits, targets, groups)] = logits
+        for method, freedom in progress(list(product(methods, freedoms)), "Cross-validating", unit="candidate"):
+            logits = lesson.held_out_logits(starts[method], freedom, folds)
+            held_out[_score(method, freedom, logits, targets, groups)] = logits
 
-    freedoms = _freedoms(labels, targets)
-    validate(starts, freedoms)
-    if "offsets" in freedoms and len(targets) >= _LEAST_FOR_A_PROBE:
-        # Probes cost far more, so only the favoured starts and the most promising one get them.
-        validate(dict.fromkeys([*favoured, min(held_out, key=lambda each: each.loss).method]), _DECAYS)
+    validate(starts, ["temperature", "offsets"])
+    # A layer costs far more, so only the favoured start and the most promising one get it.
+    validate(dict.fromkeys([favoured, min(held_out, key=lambda each: each.loss).method]), _DECAYS)
     candidates = sorted(held_out, key=lambda each: list(starts).index(each.method))
     chosen = _choose(candidates, favoured)
 
     # The fit weighs groups equally; the probabilities should suit the mix that the images came in.
     logits, unweighted = held_out[chosen], np.ones(len(targets))
-    trust = fit_residual(logits, logits[:, :0], targets, unweighted, "temperature")[0]
-    head = refine(starts[chosen.method], sample.embeddings, targets, groups, chosen.freedom)
+    trust = fit_correction(logits, logits[:, :0], targets, unweighted, "temperature").trust
+    head = lesson.taught(starts[chosen.method], chosen.freedom)
     head = replace(head, temperature=head.temperature / trust, offsets=head.offsets * np.float32(trust))
     return Selection(head, chosen, candidates, expected_calibration_error(softmax(trust * logits, axis=1), targets))
 
 
-def _choose(candidates: list[Candidate], favoured: Collection[str]) -> Candidate:
-    """With a few dozen images a group the best accuracy is mostly luck, so the steadier loss settles near ties."""
-    best = max(candidates, key=lambda each: each.worst_group)
-    near = [each for each in candidates if each.worst_group >= best.worst_group - best.standard_error]
-    kept = [each for each in near if each.method in favoured]
-    unbeaten = [each for each in near if each.is_plain and each.worst_group == best.worst_group]
-    return min(kept + unbeaten or near, key=lambda each: each.loss)
-
-
-def _freedoms(labels: tuple[str, ...], targets: Array) -> list[Freedom]:
-    counts = np.bincount(targets, minlength=len(labels))
-    if scarce := [label for label, count in zip(labels, counts, strict=True) if count < 2]:
-        notice(f"Under two labelled images of {listed(scarce)}, so only the temperature is fitted.")
-        return ["temperature"]
-    return ["temperature", "offsets"]
+def _choose(candidates: list[Candidate], favoured: str) -> Candidate:
+    """With a few dozen images a group the best accuracy is mostly luck, so it takes a clear lead to count."""
+    usual = next(each for each in candidates if (each.method, each.freedom) == (favoured, USUAL_DECAY))
+    better = [each for each in candidates if each.worst_group > usual.worst_group + _LEAD * each.standard_error]
+    return min(better or [usual], key=lambda each: each.loss)
 
 
 def _deal(groups: Array, seed: int) -> Array:
     """Each image's fold, with every group spread evenly over them."""
     order = np.lexsort((np.random.default_rng(seed).random(len(groups)), groups))
     return np.argsort(order) % FOLDS
-
-
-def _held_out_logits(
-    logits: Array, features: Array, targets: Array, groups: Array, folds: Array, freedom: Freedom
-) -> Array:
-    result = logits.copy()
-    for fold in np.unique(folds):
-        if (rest := folds != fold).any():
-            weights = balancing_weights(groups[rest])
-            trust, weight, offsets = fit_residual(logits[rest], features[rest], targets[rest], weights, freedom)
-            result[~rest] = trust * logits[~rest] + features[~rest] @ weight.T + offsets
-    return result
 
 
 def _score(method: str, freedom: Freedom, logits: Array, targets: Array, groups: Array) -> Candidate:

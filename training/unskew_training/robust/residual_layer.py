@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from unskew.head import Head
 from unskew.support.arrays import Array
-from unskew_training.methods.probe import MAX_LOG_TRUST, Residual
+from unskew_training.methods.residual import MAX_LOG_TRUST, Residual
 from unskew_training.robust.loop import Feed, Learner
 from unskew_training.robust.tuning import Tuning
 

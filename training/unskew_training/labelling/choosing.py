@@ -1,0 +1,57 @@
+"""Which images to label: those that stand for many others, where the head is least sure and labels are fewest."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import softmax
+from scipy.stats import rankdata
+
+from unskew.support.arrays import Array, unit
+
+# Choosing compares every candidate with every other, so a larger pool is first sampled down.
+_MOST_CANDIDATES = 1500
+# The surest image still weighs this much against the least sure: the head may be sure and wrong.
+_SURE_WEIGHT = 0.1
+# A cosine between raw embeddings, above which two images are the same picture.
+_NEAR_DUPLICATE = 0.98
+
+
+def choose(pool: Array, logits: Array, labelled: Array, count: int, seed: int, barred: Sequence[int] = ()) -> list[int]:
+    """Rows of `pool`, most useful first. `labelled` holds the embeddings that have labels, in the pool or not.
+
+    Each pick is the image that most raises how well the weighted pool is stood in for (greedy facility location).
+    There are fewer than `count` only if nothing but copies of labelled or chosen images is left.
+    """
+    weights = _worth(logits)
+    is_open = (unit(pool) @ unit(labelled).T).max(axis=1, initial=-1) < _NEAR_DUPLICATE
+    is_open[list(barred)] = False
+    rows = np.flatnonzero(is_open)
+    if len(rows) > (most := max(_MOST_CANDIDATES, 2 * count)):
+        # Drawn by weight, so the weights have then done part of their work.
+        rows = np.random.default_rng(seed).choice(rows, most, replace=False, p=weights[rows] / weights[rows].sum())
+        weights = np.sqrt(weights)
+    weights, images, centre = weights[rows].astype(np.float32), unit(pool[rows]), unit(pool).mean(axis=0)
+    centred = unit(images - centre)
+    likeness = np.maximum(centred @ centred.T, 0)
+    covered = (centred @ unit(unit(labelled) - centre).T).max(axis=1, initial=0)
+
+    # A class that has no pick yet goes first, so that a rare one is not left out.
+    answers, is_free, picks = logits[rows].argmax(axis=1), np.ones(len(rows), bool), list[int]()
+    gains = weights @ np.maximum(likeness - covered[:, None], 0)
+    while len(picks) < count and is_free.any():
+        is_due = is_free & ~np.isin(answers, answers[picks]) & (len(labelled) == 0)
+        picks.append(pick := int(np.argmax(np.where(is_due if is_due.any() else is_free, gains * np.sqrt(weights), -np.inf))))
+        is_free &= images @ images[pick] < _NEAR_DUPLICATE
+        is_free[pick] = False
+        nearer = np.flatnonzero(likeness[:, pick] > covered)
+        was, now = covered[nearer, None], likeness[nearer, pick, None]
+        gains -= weights[nearer] @ (np.clip(likeness[nearer], was, now) - was)
+        covered[nearer] = now[:, 0]
+    return rows[picks].tolist()
+
+
+def _worth(logits: Array) -> Array:
+    """More for a narrow lead, which is where groups that defy a shortcut lie, and more in a rare class."""
+    second, first = np.partition(softmax(logits, axis=1), -2, axis=1)[:, -2:].T
+    doubt, answers = (rankdata(second - first) - 1) / len(logits), logits.argmax(axis=1)
+    return (_SURE_WEIGHT + doubt**2) / np.sqrt(np.bincount(answers)[answers])

@@ -1,0 +1,108 @@
+"""A linear layer on top of a head, so that regularisation shrinks towards that head and not towards nothing."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+from unskew.head import Head
+from unskew.support.arrays import Array
+
+# A start that is no help is turned down this far at most, to keep the head's numbers within float32.
+MAX_LOG_TRUST = 5.0
+# A group smaller than this is not weighted up any further, or one mislabelled image would steer the fit.
+_LEAST_GROUP = 5
+
+# What may change besides the temperature: nothing, the class offsets, or those and a layer with this weight decay.
+Freedom = Literal["temperature", "offsets"] | float
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """logits = trust * the start's logits + features @ weight.T + offsets"""
+
+    trust: float
+    weight: Array
+    offsets: Array
+
+    def logits(self, start_logits: Array, features: Array) -> Array:
+        return self.trust * start_logits + features @ self.weight.T + self.offsets
+
+
+class Residual:
+    """Its features are the start's projected embeddings, centred and scaled, less the directions in `erased`."""
+
+    def __init__(self, start: Head, embeddings: Array, erased: Array | None = None) -> None:
+        projected = start.project(embeddings)
+        self._start, self._centre, self._erased = start, projected.mean(axis=0), erased
+        # A mean squared length of 1, so that one learning rate and one range of decays suit every encoder.
+        self._spread = float(np.sqrt(projected.var(axis=0).sum())) or 1.0
+
+    def inputs(self, embeddings: Array) -> tuple[Array, Array]:
+        """The start's logits, and the features."""
+        logits = self._start.logits(embeddings)
+        features = (self._start.project(embeddings) - self._centre) / self._spread
+        if self._erased is not None:
+            features = (features - features @ self._erased @ self._erased.T).astype(features.dtype)
+        return logits - logits.mean(axis=1, keepdims=True), features
+
+    def head(self, trust: float, weight: Array, offsets: Array) -> Head:
+        """The same function as a head. A weight that was fitted to the features has no part in an erased direction."""
+        start, weight = self._start, weight / self._spread
+        trusted = replace(start, temperature=start.temperature / trust, offsets=trust * start.offsets)
+        return trusted.plus(weight, offsets - weight @ self._centre)
+
+
+def balancing_weights(groups: Array) -> Array:
+    return 1 / np.maximum(np.bincount(groups)[groups], _LEAST_GROUP)
+
+
+def fit_correction(
+    logits: Array, features: Array, targets: Array, weights: Array, freedom: Freedom, offset_prior: float = 1.0
+) -> Correction:
+    """At the least weighted cross-entropy. `offset_prior` is the standard deviation, in logits, of the offsets' prior.
+
+    A class that has no labels takes no part, or all that it would learn is that it never occurs.
+    """
+    seen, among_seen = np.unique(targets, return_inverse=True)
+    fitted = _minimised(logits[:, seen], features, among_seen, weights, freedom, offset_prior)
+    # It keeps pace with what the labelled classes gained on their own images.
+    gain = np.mean(np.vecdot(features, fitted.weight[among_seen]) + fitted.offsets[among_seen])
+    weight, offsets = np.zeros((logits.shape[1], features.shape[1])), np.full(logits.shape[1], gain)
+    weight[seen], offsets[seen] = fitted.weight, fitted.offsets
+    return Correction(fitted.trust, weight, offsets)
+
+
+def _minimised(
+    logits: Array, features: Array, targets: Array, weights: Array, freedom: Freedom, offset_prior: float
+) -> Correction:
+    (count, classes), weights = logits.shape, weights / weights.sum()
+    decay = 0.0 if isinstance(freedom, str) else freedom
+    used = features if decay else features[:, :0]
+    # The priors count for less as the effective number of images grows.
+    prior, rows = float(weights @ weights), np.arange(count)
+
+    def unpack(point: Array) -> tuple[float, Array, Array]:
+        return point[0], point[1 : 1 + classes], point[1 + classes :].reshape(classes, -1)
+
+    def loss(point: Array) -> tuple[float, Array]:
+        log_trust, offsets, weight = unpack(point)
+        trusted = np.exp(log_trust) * logits
+        logs = log_softmax(trusted + used @ weight.T.astype(used.dtype) + offsets, axis=1)
+        errors = np.exp(logs)
+        errors[rows, targets] -= 1
+        errors *= weights[:, None]
+        penalty = prior * (log_trust**2 + offsets @ offsets / offset_prior**2) + decay * (weight**2).sum()
+        by_trust = (errors * trusted).sum() + prior * log_trust
+        by_offsets = (freedom != "temperature") * (errors.sum(axis=0) + prior * offsets / offset_prior**2)
+        by_weight = errors.T.astype(used.dtype) @ used + decay * weight
+        gradient = np.concatenate([[by_trust], by_offsets, by_weight.ravel()])
+        return penalty / 2 - weights @ logs[rows, targets], gradient
+
+    start = np.zeros(1 + classes * (1 + used.shape[1]))
+    best = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 100, "ftol": 1e-7}).x
+    log_trust, offsets, weight = unpack(best)
+    trust = float(np.exp(np.clip(log_trust, -MAX_LOG_TRUST, MAX_LOG_TRUST)))
+    return Correction(trust, weight if decay else np.zeros((classes, features.shape[1])), offsets)
