@@ -6,9 +6,6 @@ from typing import TYPE_CHECKING, Any
 from unskew.errors import ImageError, MissingExtraError, UnskewError
 
 if TYPE_CHECKING:
-    from unskew_training.audit.api import audit
-    from unskew_training.robust.api import train
-
     from unskew.api import compare, evaluate, explain
     from unskew.classifier import Classifier
     from unskew.evaluation.comparison import Comparison
@@ -16,8 +13,10 @@ if TYPE_CHECKING:
     from unskew.explanation import Explanation
     from unskew.predictor import Prediction
     from unskew_service.scoring.api import score
+    from unskew_training.audit.api import audit
     from unskew_training.drafting.api import draft
     from unskew_training.fit.api import fit
+    from unskew_training.robust.api import train
 
 __version__ = "0.2.0"
 __all__ = [

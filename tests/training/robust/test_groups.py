@@ -8,12 +8,12 @@ def repeated(sizes):
     return [key for key, size in sizes.items() for _ in range(size)]
 
 
-def test_empty_tiny_and_small_groups_are_named(capsys):
+def test_empty_tiny_and_small_groups_are_named(caplog):
     groups = repeated({("a", "x"): 500, ("a", "y"): 1, ("a", "z"): 40, ("b", "x"): 5, ("b", "z"): 500})
     numbers = dict(zip(groups, numbered(groups, ["a", "b"]), strict=True))
     assert numbers["a", "y"] == numbers["a", "z"]
     assert sorted(set(numbers.values())) == [0, 1, 2, 3]
-    assert capsys.readouterr().err.splitlines() == [
+    assert caplog.messages[0].splitlines() == [
         "  a / x: 500",
         "  a / y: 1 (tiny: counted with a / z)",
         "  a / z: 40",

@@ -96,12 +96,12 @@ def trained_probe(start, decay, epochs=5):
     return run.model.head(), torch.from_numpy(run.logits(examples)).softmax(1).numpy(), embeddings
 
 
-def test_a_probe_starts_as_the_head_that_it_was_given():
+def test_a_residual_layer_starts_as_the_head_that_it_was_given():
     head, _, embeddings = trained_probe(mixture_head(), decay=0, epochs=0)
     np.testing.assert_allclose(head.probabilities(embeddings), mixture_head().probabilities(embeddings), atol=1e-6)
 
 
-def test_a_trained_probe_and_its_head_are_the_same_function():
+def test_a_trained_layer_and_its_head_are_the_same_function():
     head, probabilities, embeddings = trained_probe(mixture_head(), decay=0.01)
     np.testing.assert_allclose(head.probabilities(embeddings), probabilities, atol=1e-4)
     np.testing.assert_array_equal(head.text_matrix, mixture_head().text_matrix)
