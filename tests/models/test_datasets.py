@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unskew.data.datasets import load_dataset
-from unskew.data.tables import read_table
+from unskew.data.tables import Wanted, read_table
 from unskew.errors import UnskewError
 from unskew.task import Task
 
@@ -78,11 +78,13 @@ def test_a_table_reads_the_same_however_it_was_saved(table, form):
 
 
 @given(st.lists(st.text(st.characters(exclude_categories=["Cs", "Cc", "Z"]), min_size=1), min_size=1, max_size=5))
-def test_any_text_in_utf_8_comes_back_as_written(cells):
+def test_any_text_in_utf_8_comes_back_as_written(tmp_path_factory, cells):
     text = io.StringIO()
     csv.writer(text).writerows([["path"], *([f"x{cell}"] for cell in cells)])
-    table = read_table(io.BytesIO(text.getvalue().encode()), "table", ["path"])
-    assert [row.text("path") for row in table.rows] == [f"x{cell}" for cell in cells]
+    file = tmp_path_factory.getbasetemp() / "any-text.csv"
+    file.write_bytes(text.getvalue().encode())
+    table = read_table(file, Wanted(("path",)))
+    assert [table.text(row, "path") for row in table.rows] == [f"x{cell}" for cell in cells]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +92,7 @@ def test_any_text_in_utf_8_comes_back_as_written(cells):
     [
         ("", "found no header"),
         ("path,label\n", "holds no images"),
-        ("path,class\na.jpg,cat", "no column 'label'; it has 'path', 'class'"),
+        ("path,kind\na.jpg,cat", "no column 'label'; it has 'path', 'kind'"),
         ("path,label,Label\na.jpg,cat,cat", "'Label' appears twice"),
         ("path,label\na.jpg,cat\nb.jpg,", "line 3: the label is empty"),
         ("path,label\na,b.jpg,cat", "line 2: more cells than the header"),
@@ -98,7 +100,7 @@ def test_any_text_in_utf_8_comes_back_as_written(cells):
         ("path,label\na,cat\nb,dog\nc,owl", "unknown label.s. 'dog', 'owl', first at .*line 3"),
         (as_parquet(TABLE)[:200], "damaged Parquet"),
         (b"PAR1" + bytes(100) + as_parquet(TABLE)[104:], "damaged Parquet"),
-        (b"PK\x03\x04\x14\x00\x06\x00\x08\x00", "not a text file"),
+        (b"PK\x03\x04\x14\x00\x06\x00\x08\x00", "damaged zip archive"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
 )
@@ -136,7 +138,10 @@ def test_a_folder_skips_and_counts_strays(rows, tmp_path, caplog):
     touch(tmp_path, "Cat/a.JPG", "sea lion/2024/b.heic", ".DS_Store", "Cat/Thumbs.db", "Cat/._a.JPG", ".git/x.png")
     (tmp_path / "Cat/again").symlink_to(tmp_path)
     assert rows() == [("Cat/a.JPG", "cat", None), ("sea lion/2024/b.heic", "sea_lion", None)]
-    assert "skipped 4 file(s)" in caplog.text
+    assert (
+        "3 file(s) that are hidden or not images (2 hidden, 1 .db) and 1 hidden or system folder(s) (1 .git)"
+        in caplog.text
+    )
 
 
 def test_a_loose_image_is_fine_only_where_no_labels_are_needed(rows, tmp_path):

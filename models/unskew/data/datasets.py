@@ -1,29 +1,27 @@
-"""DATA: a folder of class folders, a table, or a benchmark in its own layout."""
+"""DATA as a list of examples, with labels and attribute values spelled as in the task."""
 
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeAlias
-from unicodedata import normalize
+from typing import NoReturn, Self, cast
 
-import numpy as np
-from PIL import Image
-
-from unskew.data.examples import Example, Unreadable, images_under
+from unskew.data.class_lists import ADVICE, numbered_classes
+from unskew.data.examples import Example, Unreadable
 from unskew.data.layouts import read_benchmark
-from unskew.data.sources import HeldImage, ImageRef, ImageSource
-from unskew.data.tables import read_table
+from unskew.data.reading import Data, image_table
+from unskew.data.repeats import Repeats
+from unskew.data.sources import HeldImage, ImageRef, ImageSource, is_one_image
+from unskew.data.splits import split_key
+from unskew.data.storage import LOCAL, Located, is_url
+from unskew.data.tables import Row, Table, Wanted, is_table, named_columns, read_table
+from unskew.data.values import Vocabulary, without_zero_fraction
 from unskew.errors import ImageError, UnskewError, listed
-from unskew.support.names import fold
 from unskew.support.notices import notice, warn
 from unskew.task import Task
 
-_SPLIT_SYNONYMS = {"validation": "val", "valid": "val", "training": "train"}
-
-
-# A path, a pandas or Arrow table, or a Hugging Face dataset. Those libraries need not be installed to name their types.
-Data: TypeAlias = Any
+__all__ = ["Data", "Dataset", "images_in", "load_dataset"]
 
 
 @dataclass(frozen=True)
@@ -69,112 +67,149 @@ def load_dataset(
     columns: Mapping[str, str] | None = None,
     labelled: bool = True,
 ) -> Dataset:
-    """Read DATA, with labels and attribute values spelled as in `task`.
+    """Read DATA. An image that several rows name counts once.
 
     `split` must be in the data. Without it, `usual_split` is taken if the data has it, else all rows.
-    `group_by` names the column to take attributes from, in place of `attribute`.
+    `group_by` names the column to take attributes from, in place of `attribute`. `columns` maps roles to columns.
     """
-    source = Path(data)
-    if not source.exists():
-        raise UnskewError(f"{source}: no such file or folder")
-    wanted = _attribute_columns(task, group_by)
-    examples = read_benchmark(source)
+    wanted = _wanted(task, group_by, named_columns(columns), labelled)
+    source = _existing(data) if isinstance(data, str | os.PathLike) else None
+    examples = read_benchmark(source, task) if source else None
     if examples is None:
-        examples = _read_folder(source, labelled) if source.is_dir() else _read_rows(source, wanted, labelled)
-    elif "attribute" not in wanted:
-        examples = [replace(example, attribute=None) for example in examples]
-    examples = _in_split(examples, source, split, usual_split)
+        table = image_table(source or data, wanted)
+        name, examples = table.name, _examples(table, task, labelled)
+    else:
+        name = str(source)
+        if "attribute" not in wanted.certain_names("attribute"):
+            examples = [replace(example, attribute=None) for example in examples]
+    examples = _in_split(examples, name, split, usual_split)
     if not examples:
-        raise UnskewError(f"{source}: it holds no images")
-    values = [value for kind in task.attributes.values() for value in kind] if task else []
-    spelling = _spellings([*values, *(example.attribute for example in examples)])
-    examples = [replace(each, attribute=each.attribute and spelling[fold(each.attribute)]) for each in examples]
-    return Dataset(str(source), _with_class_ids(examples, source, task) if labelled else examples)
+        raise UnskewError(f"{name}: it holds no images")
+    values = Vocabulary.of_attributes(task)
+    examples = [replace(each, attribute=values.adopt(each.attribute)) if each.attribute else each for each in examples]
+    if labelled:
+        examples = _with_class_ids(_having_labels(examples, name), name, task, source)
+    return Dataset(name, _once_each(examples, labelled))
 
 
-def images_in(images: Data) -> list[ImageSource]:
-    """One image, or several, as a list."""
-    is_one = isinstance(images, str | os.PathLike | bytes | Image.Image | HeldImage)
-    return [images] if is_one or (isinstance(images, np.ndarray) and images.ndim in (2, 3)) else list(images)
+def images_in(images: Data | ImageSource, columns: Mapping[str, str] | None = None) -> list[ImageSource]:
+    """One image, several, or the rows of a table in memory, as a list in the same order."""
+    if not is_table(images):
+        is_several = isinstance(images, Iterable) and not is_one_image(images)
+        return list(cast(Iterable[ImageSource], images if is_several else [images]))
+    table = read_table(images, Wanted(("path",), named=named_columns(columns)))
+    return [_image_of(table, row) for row in table.rows]
 
 
-def _attribute_columns(task: Task | None, group_by: str | None) -> list[str]:
-    """Where attributes may be, best first. `attribute` stands for the task's first kind, and for no other."""
-    first_kind = (task and task.kind()) or "attribute"
-    if group_by is None:
-        return ["attribute", first_kind]
-    return [group_by, "attribute"] if fold(group_by) in (fold(first_kind), "attribute") else [group_by]
+def _wanted(task: Task | None, group_by: str | None, named: dict[str, str], labelled: bool) -> Wanted:
+    if labelled:
+        optional = ("attribute", "split", "mask", "spurious_mask", "suggested")
+        return Wanted(("path", "label"), optional, named, task, group_by)
+    # One command may read labelled data too, whose other columns these images need not have.
+    named = {role: column for role, column in named.items() if role != "attribute"}
+    return Wanted(("path",), ("attribute", "split"), named, task, group_by)
 
 
-def _read_folder(folder: Path, labelled: bool) -> list[Example]:
-    images = images_under(folder)
-    loose = [image for image in images if image.parent == folder]
-    if labelled and loose:
-        raise UnskewError(f"{loose[0]}: not in a class's subfolder; lay the images out as {folder}/CLASS/IMAGE")
-    return [Example(image, image.relative_to(folder).parts[0] if labelled else None, str(image)) for image in images]
+def _existing(location: str | os.PathLike[str]) -> Path:
+    if is_url(os.fspath(location)):
+        raise UnskewError(f"{location}: only `unskew score` reads data at a URL; download it")
+    if not os.fspath(location) or not (path := Path(os.path.expanduser(location))).exists():  # noqa: PTH111
+        raise UnskewError(f"{location}: no such file or folder")
+    return path
 
 
-def _read_rows(source: Path, attribute_columns: list[str], labelled: bool) -> list[Example]:
-    required = ["path", "label"] if labelled else ["path"]
-
-    def located(cell: str) -> Path:
-        """The table may come from a system that writes separators or accents in another way than this disk."""
-        spellings = dict.fromkeys([cell, *(normalize(form, cell.replace("\\", "/")) for form in ("NFC", "NFD"))])
-        paths = [source.parent / os.path.expanduser(spelling) for spelling in spellings]  # noqa: PTH111
-        return next(filter(os.path.exists, paths), paths[0]) if paths[1:] else paths[0]
-
+def _examples(table: Table, task: Task | None, labelled: bool) -> list[Example]:
+    classes, values, splits = Vocabulary.of_classes(task), Vocabulary.of_attributes(task), Vocabulary({})
     examples = []
-    with source.open("rb") as file:
-        table = read_table(file, str(source), required)
-        attribute = next(filter(table.has, attribute_columns), attribute_columns[0])
-        for row in table.rows:
-            if empty := [column for column in required if not row.text(column)]:
-                raise UnskewError(f"{row.place}: the {empty[0]} is empty")
-            examples.append(
-                Example(
-                    located(row.text("path")),
-                    row.text("label") if labelled else None,
-                    row.place,
-                    row.text(attribute) or None,
-                    row.text("split") or None,
-                    located(row.text("mask")) if row.text("mask") else None,
-                    row.text("prediction") or None,
-                    located(row.text("spurious_mask")) if row.text("spurious_mask") else None,
-                    was_suggested=bool(row.text("suggested")),
-                )
+    for row in table.rows:
+        label = table.text(row, "label") if labelled else ""
+        mask, spurious_mask = (table.image(row, role) for role in ("mask", "spurious_mask"))
+        examples.append(
+            Example(
+                _image_of(table, row),
+                # A folder may be called anything, but a cell may stand for no value.
+                label or None if row.number is None else classes.given(label, row.place),
+                row.place,
+                values.given(table.text(row, "attribute"), row.place),
+                splits.given(table.text(row, "split"), row.place),
+                _reference(mask) if mask else None,
+                spurious_mask=_reference(spurious_mask) if spurious_mask else None,
+                row=row.number,
+                was_suggested=bool(table.text(row, "suggested")),
             )
+        )
     return examples
 
 
-def _in_split(examples: list[Example], source: Path, split: str | None, usual: str | None) -> list[Example]:
-    def key(name: str | None) -> str:
-        folded = fold(name or "").rstrip(".")
-        return _SPLIT_SYNONYMS.get(folded, folded)
+def _image_of(table: Table, row: Row) -> ImageRef:
+    """A row without an image fails alone, as one with a missing file does."""
+    image = table.image(row)
+    return _reference(image) if image else HeldImage(row.place, partial(_fail, "the path is empty"))
 
-    present = sorted({key(example.split) for example in examples} - {""})
+
+def _reference(image: Located) -> ImageRef:
+    if isinstance(image, str) and is_url(image):
+        return HeldImage(image, partial(_fail, "only `unskew score` reads images at a URL; download them"))
+    return Path(image) if isinstance(image, str) else image
+
+
+def _fail(cause: str) -> NoReturn:
+    raise ImageError(cause)
+
+
+def _in_split(examples: list[Example], name: str, split: str | None, usual: str | None) -> list[Example]:
+    def key(split: str | None) -> str:
+        return without_zero_fraction(split_key(split))
+
+    present = sorted({key(split) for split in {example.split for example in examples}} - {""})
     if split is not None and key(split) not in present:
-        raise UnskewError(f"{source}: no split {split!r}; it has {listed(present) or 'no splits'}")
+        raise UnskewError(f"{name}: no split {split!r}; it has {listed(present) or 'no splits'}")
     chosen = split or (usual if usual in present else None)
     if split is None and len(present) > 1:
-        notice(f"{source}: using {f'the {chosen} split' if chosen else 'all splits'} of {listed(present)}.")
+        notice(f"{name}: using {f'the {chosen} split' if chosen else 'all splits'} of {listed(present)}.")
     return examples if chosen is None else [example for example in examples if key(example.split) == key(chosen)]
 
 
-def _spellings(names: Iterable[str | None]) -> dict[str, str]:
-    """Map each folded name to the first way in which it was written."""
-    return {fold(name): normalize("NFC", name) for name in reversed([name for name in names if name])}
+def _having_labels(examples: list[Example], name: str) -> list[Example]:
+    """Images that the table in their folder does not list are left out. Any other needs a label."""
+    has_table = any(example.row is not None for example in examples)
+    if unlisted := sum(example.label is None and example.row is None for example in examples) if has_table else 0:
+        warn(f"{name}: leaving out {unlisted:,} image(s) that have no label.")
+        examples = [example for example in examples if example.label or example.row is not None]
+    if bare := next((example for example in examples if example.label is None), None):
+        others = sorted({example.split for example in examples if example.label and example.split} - {bare.split})
+        advice = f", or pick a labelled split with --split: {listed(others)}" if bare.split and others else ""
+        if bare.row is None:
+            layout = f"{name}/{'SPLIT/' if bare.split or others else ''}CLASS/IMAGE"
+            raise UnskewError(f"{bare.place}: not in a class's subfolder; lay the images out as {layout}{advice}")
+        raise UnskewError(f"{bare.place}: the label is empty; fill it in or remove the row{advice}")
+    return examples
 
 
-def _with_class_ids(examples: list[Example], source: Path, task: Task | None) -> list[Example]:
-    labels = [example.label for example in examples]
-    ids = task.label_lookup() if task else _spellings([*labels, *(example.prediction for example in examples)])
-    if unknown := [example for example in examples if fold(example.label or "") not in ids]:
-        names = dict.fromkeys(example.label or "" for example in unknown)
+def _with_class_ids(examples: list[Example], name: str, task: Task | None, source: Path | None) -> list[Example]:
+    classes = Vocabulary.of_classes(task)
+    labels = dict.fromkeys(example.label or "" for example in examples)
+    ids = {label: classes.find(label) if task else classes.adopt(label) for label in labels}
+    numbers = [label for label, id in ids.items() if id is None and without_zero_fraction(label).isdecimal()]
+    if numbers and source:
+        numbered = numbered_classes(str(source.absolute()), LOCAL)
+        ids |= {number: classes.find(numbered.find(number) or number) for number in numbers}
+    if task and (unknown := [label for label, id in ids.items() if id is None]):
+        first = next(example for example in examples if example.label == unknown[0])
         raise UnskewError(
-            f"{source}: unknown label(s) {listed(names, 20)}, first at {unknown[0].place}; "
-            f"the classes are {listed(dict.fromkeys(ids.values()))}"
+            f"{name}: unknown label(s) {listed(unknown, 20)}, first at {first.place}; "
+            f"the classes are {listed(task.labels)}" + (f"; {ADVICE}" if source and unknown[0] in numbers else "")
         )
-    return [
-        replace(each, label=ids[fold(each.label or "")], prediction=ids.get(fold(each.prediction or "")))
+    return [replace(example, label=ids[example.label or ""]) for example in examples]
+
+
+def _once_each(examples: list[Example], labelled: bool) -> list[Example]:
+    repeats = Repeats()
+    kept = [
+        each
         for each in examples
+        if repeats.is_new(str(each.image), each.place, label=each.label, attribute=each.attribute if labelled else None)
     ]
+    repeats.refuse_conflicts()
+    repeats.report("count once")
+    return kept

@@ -3,41 +3,66 @@
 import re
 from pathlib import Path
 
-from unskew.data.examples import Example, images_under
-from unskew.data.tables import read_table
+from unskew.data.examples import Example
+from unskew.data.storage import LOCAL
+from unskew.data.tables import Wanted, read_table
+from unskew.data.values import Vocabulary
+from unskew.data.walking import Skipped, subfolders, walk
 from unskew.errors import UnskewError
+from unskew.support.notices import notice
+from unskew.task import Task
 
 _SPLITS = {"0": "train", "1": "val", "2": "test"}
 _NICO_CONTEXTS = {"autumn", "dim", "grass", "outdoor", "rock", "water"}
 
 
-def read_benchmark(path: Path) -> list[Example] | None:
-    """The examples of a benchmark's own folder, or None if `path` is no such folder."""
-    return _waterbirds(path) or _celeba(path) or _nico(path)
+def read_benchmark(path: Path, task: Task | None) -> list[Example] | None:
+    """The examples of a benchmark's own folder or of the folder above it, or None if `path` is neither."""
+    if examples := _waterbirds(path) or _celeba(path) or _nico(path):
+        return examples
+    inside = [Path(node.location) for node in subfolders(LOCAL.children(str(path)))] if path.is_dir() else []
+    # Read as class folders, each benchmark would be one class.
+    classes = Vocabulary.of_classes(task)
+    own = [each for each in inside if not classes.find(each.name) and (_metadata(each) or _celeba_attributes(each))]
+    if own and inside[1:]:
+        raise UnskewError(f"{path}: {own[0].name} in it is a data set of its own; name {own[0]}")
+    if own:
+        notice(f"{path}: reading the one folder in it, {own[0]}.")
+    return read_benchmark(own[0], task) if own else None
 
 
-def _waterbirds(path: Path) -> list[Example] | None:
+def _metadata(path: Path) -> Path | None:
     metadata = path if path.name == "metadata.csv" else path / "metadata.csv"
     if not metadata.is_file():
         return None
     with metadata.open("rb") as file:
-        if b"img_filename" not in file.readline():
-            return None
-        file.seek(0)
-        return [
-            Example(
-                metadata.parent / row.text("img_filename"),
-                _coded({"0": "landbird", "1": "waterbird"}, row.text("y"), row.place),
-                row.place,
-                _coded({"0": "land", "1": "water"}, row.text("place"), row.place),
-                _coded(_SPLITS, row.text("split"), row.place),
-            )
-            for row in read_table(file, str(metadata), ["img_filename", "y", "split", "place"]).rows
-        ]
+        return metadata if b"img_filename" in file.readline() else None
+
+
+def _waterbirds(path: Path) -> list[Example] | None:
+    if (metadata := _metadata(path)) is None:
+        return None
+    columns = {"path": "img_filename", "label": "y", "attribute": "place", "split": "split"}
+    table = read_table(metadata, Wanted(tuple(columns), named=columns))
+    return [
+        Example(
+            metadata.parent / table.text(row, "path"),
+            _coded({"0": "landbird", "1": "waterbird"}, table.text(row, "label"), row.place),
+            row.place,
+            _coded({"0": "land", "1": "water"}, table.text(row, "attribute"), row.place),
+            _coded(_SPLITS, table.text(row, "split"), row.place),
+            row=row.number,
+        )
+        for row in table.rows
+    ]
+
+
+def _celeba_attributes(path: Path) -> Path | None:
+    return _first(path, "list_attr_celeba.*", "Anno/list_attr_celeba.*")
 
 
 def _celeba(path: Path) -> list[Example] | None:
-    attributes = _first(path, "list_attr_celeba.*", "Anno/list_attr_celeba.*")
+    attributes = _celeba_attributes(path)
     if attributes is None:
         return None
     images = _first(path, "img_align_celeba/img_align_celeba", "img_align_celeba", "Img/img_align_celeba")
@@ -68,10 +93,13 @@ def _nico(path: Path) -> list[Example] | None:
         return None
     splits = {
         tuple(line.rpartition(" ")[0].split("/")[-3:]): listing.stem.rpartition("_")[2]
-        for listing in [*path.glob("NICO_DG_official/*_*.txt"), *path.glob("*_*.txt")]
+        for folder in (path.resolve().parent / "NICO_DG_official", path / "NICO_DG_official", path)
+        for listing in folder.glob("*_*.txt")
         for line in listing.read_text(errors="replace").splitlines()
     }
-    found = [(image, image.relative_to(root).parts) for image in images_under(root)]
+    skipped = Skipped()
+    found = [(image := Path(node.location), image.relative_to(root).parts) for node in walk(str(root), skipped)]
+    skipped.report(str(root))
     return [Example(image, parts[1], str(image), parts[0], splits.get(parts)) for image, parts in found if parts[2:]]
 
 

@@ -1,7 +1,7 @@
 """The forms in which an image arrives: a path, a file's bytes, a PIL image, an array, or a cell of a table."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -17,10 +17,14 @@ MAX_IMAGE_BYTES = 64 * 2**20
 
 @dataclass(frozen=True, eq=False)
 class HeldImage:
-    """An image of a data set that is no file of its own. `load` fetches it, so a large set need not fit in memory."""
+    """An image of a data set that is no file of its own. `load` fetches it, so a large set need not fit in memory.
+
+    `name` is unique within the set. `stored_path` is the file name that was stored with it, if any.
+    """
 
     name: str
     load: Callable[[], "ImageSource"]
+    stored_path: str = ""
 
     def __str__(self) -> str:
         return self.name
@@ -35,6 +39,15 @@ def image_name(source: ImageSource, otherwise: str = "an image in memory") -> st
     return str(source) if isinstance(source, str | os.PathLike | HeldImage) else otherwise
 
 
+def is_one_image(source: object) -> bool:
+    """As opposed to several. A mapping is one in the form that Hugging Face stores: `bytes` and `path`."""
+    if isinstance(source, Mapping):
+        return "bytes" in source and source.keys() <= {"bytes", "path"} and not isinstance(source["bytes"], list)
+    if isinstance(source, np.ndarray):
+        return source.ndim in (2, 3)
+    return isinstance(source, str | os.PathLike | bytes | bytearray | memoryview | Image.Image | HeldImage)
+
+
 def content_of(source: object) -> bytes | Image.Image:
     """A file's bytes, or the picture if it is in no file."""
     match source:
@@ -44,6 +57,10 @@ def content_of(source: object) -> bytes | Image.Image:
             return read_image_bytes(source)
         case bytes() | Image.Image():
             return source
+        case bytearray() | memoryview():
+            return bytes(source)
+        case Mapping() if is_one_image(source):
+            return content_of(source.get("path") if source["bytes"] is None else source["bytes"])
         case np.ndarray():
             return _from_array(source)
     raise ImageError(f"expected a path, bytes, a PIL image or an array, not {type(source).__name__}")

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -12,23 +13,43 @@ from typing import IO
 from charset_normalizer import from_bytes
 
 from unskew.errors import UnskewError
+from unskew.support.notices import warn
 
-_ENCODINGS = ("utf_8", "utf_16", "cp1252")
 _ENCODING_SAMPLE_BYTES = 2**21
+_ENCODING_NAMES = {"cp1252": "Windows-1252", "cp850": "the DOS code page 850"}
 
 
-def text_stream(file: IO[bytes], name: object) -> io.TextIOWrapper:
-    """Read a seekable file as UTF-8, UTF-16 or Windows-1252, judging by its first whole lines."""
+def encoding_of(file: IO[bytes], name: object, legacy: str = "cp1252") -> str:
+    """Judge a seekable file by its first whole lines: UTF-8, UTF-16, or else `legacy`, with a warning.
+
+    Other code pages cannot be told from `legacy` by the few words that a table has outside ASCII.
+    """
     sample = file.read(_ENCODING_SAMPLE_BYTES)
     file.seek(0)
     if len(sample) == _ENCODING_SAMPLE_BYTES and b"\0" not in sample:
         sample = sample.rpartition(b"\n")[0]
+    order = ["utf_8", "utf_16", legacy]
+    matches = from_bytes(sample, cp_isolation=order, threshold=100, preemptive_behaviour=False)
     # The first that decodes, not the likeliest: by its statistics, a short UTF-8 file can look like Windows-1252.
-    matches = (from_bytes(sample, cp_isolation=[each], threshold=100).best() for each in _ENCODINGS)
-    match = next((each for each in matches if each is not None), None)
+    match = min(matches, key=lambda each: order.index(each.encoding), default=None)
     if match is None or "\0" in str(match):
-        raise UnskewError(f"{name}: not a text file; save it as UTF-8")
-    return io.TextIOWrapper(file, "utf_8_sig" if match.encoding == "utf_8" else match.encoding, newline="")
+        what = "not a text file" if b"\0" in sample else f"not UTF-8, UTF-16 or {_ENCODING_NAMES[legacy]} text"
+        raise UnskewError(f"{name}: {what}; save it as UTF-8")
+    if match.encoding == legacy and (word := re.search(r"\w{0,20}[^\0-\x7f][^\s,;|/\"]{0,20}", str(match))):
+        assumed = f"{name}: not Unicode, so {_ENCODING_NAMES[legacy]} was assumed"
+        warn(f"{assumed}. If {word[0]!r} looks wrong, save it as UTF-8.")
+    return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
+
+
+def text_stream(file: IO[bytes], name: object, legacy: str = "cp1252") -> io.TextIOWrapper:
+    return io.TextIOWrapper(file, encoding_of(file, name, legacy), newline="")
+
+
+def text_lines(file: IO[bytes], encoding: str, name: object) -> Iterator[str]:
+    try:
+        yield from io.TextIOWrapper(file, encoding, newline="")
+    except UnicodeError as error:
+        raise UnskewError(f"{name}: not {encoding} text throughout; save it as UTF-8") from error
 
 
 def sha256_of(path: Path) -> str:

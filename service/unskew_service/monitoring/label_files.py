@@ -7,7 +7,7 @@ from pathlib import Path
 
 import httpx
 
-from unskew.data.tables import read_table
+from unskew.data.tables import Wanted, read_table
 from unskew.errors import UnskewError, first_line
 from unskew.support.notices import progress
 from unskew.support.parallel import chunks
@@ -23,11 +23,8 @@ Send = Callable[[list[Item]], list[FeedbackOutcome]]
 
 def send_file(path: Path, send: Send) -> Iterator[tuple[str, FeedbackOutcome]]:
     """Yield each row's place and outcome. The whole file is read first, so a damaged one changes nothing."""
-    with path.open("rb") as file:
-        rows = [
-            (row.place, {column: row.text(column) for column in ("id", "label", "attribute")})
-            for row in read_table(file, str(path), ["id", "label"]).rows
-        ]
+    table = read_table(path, Wanted(("id", "label"), ("attribute",)))
+    rows = [(row.place, {role: table.text(row, role) for role in ("id", "label", "attribute")}) for row in table.rows]
     for batch in chunks(progress(rows, "Sending labels", len(rows), "label"), _ROWS_A_BATCH):
         yield from zip([place for place, _ in batch], send([item for _, item in batch]), strict=True)
 

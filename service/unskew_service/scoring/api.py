@@ -81,7 +81,7 @@ def score(
     with remote_errors(), Output(location).claimed() as output:
         with list_inputs(inputs, task, columns) as listing:
             job, parts = prepare(output, listing, options, part_size=part_size, retry_errors=retry_errors, force=force)
-        summary = ScoringSummary(output, job, bundle, score_parts(runner, output, job, parts), scratch)
+        summary = ScoringSummary(output, job, bundle, score_parts(runner, output, job, parts, listing.held), scratch)
         if csv is not None:
             export_csv(output, job, Path(csv))
         if store:

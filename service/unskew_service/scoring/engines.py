@@ -7,12 +7,13 @@ from unskew.bundle import Bundle
 from unskew.classifier import Classifier, Model, predictor_of
 from unskew.predictor import Predictor
 from unskew.support.notices import notice
+from unskew_service.scoring.inputs import Held
 from unskew_service.scoring.output import Output, ScoringJob
 from unskew_service.scoring.scorer import PartScorer, Step
 
 
 class Engine(Protocol):
-    def score(self, output: Output, job: ScoringJob, parts: Sequence[int]) -> Iterator[Step]:
+    def score(self, output: Output, job: ScoringJob, parts: Sequence[int], held: Held) -> Iterator[Step]:
         """Start up, and return the steps. When they have all been taken, the parts are written."""
 
 
@@ -25,5 +26,5 @@ class LocalEngine:
             self._predictor = Predictor(bundle, device, workers)
             notice(self._predictor.describe())
 
-    def score(self, output: Output, job: ScoringJob, parts: Sequence[int]) -> Iterator[Step]:
-        return PartScorer(self._predictor, output, job).score(parts)
+    def score(self, output: Output, job: ScoringJob, parts: Sequence[int], held: Held) -> Iterator[Step]:
+        return PartScorer(self._predictor, output, job, held).score(parts)

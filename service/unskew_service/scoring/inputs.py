@@ -1,31 +1,37 @@
-"""INPUT: folders, globs, files or a table, as a stream of entries in a fixed order."""
+"""INPUT: folders, globs, files, tables or images in memory, as a stream of entries in a fixed order."""
 
-# Locations stay strings: they may be URLs, and pathlib costs more than a stat for each of millions of files.
-# ruff: noqa: PTH111, PTH112, PTH118, PTH207, PTH208
-
-import glob
-import os
-import posixpath
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal
 
 import pyarrow as pa
-from braceexpand import braceexpand
+from PIL import Image
 
+from unskew.data.folders import files_table, joined_files, read_folder, read_picture_tables
 from unskew.data.images import is_image_name
-from unskew.data.tables import Row, read_table
-from unskew.errors import UnskewError
-from unskew.support.names import fold
+from unskew.data.reading import Data, image_table
+from unskew.data.repeats import Repeats
+from unskew.data.sources import HeldImage, content_of
+from unskew.data.storage import Node, Stamp, is_url
+from unskew.data.tables import Row, Table, Wanted, named_columns, read_file
+from unskew.data.tables.rows import concatenated
+from unskew.data.values import Vocabulary
+from unskew.data.walking import Skipped, is_passed_over, walk
+from unskew.errors import ImageError, UnskewError
 from unskew.support.notices import notice
 from unskew.task import Task
-from unskew_service.scoring.shards import SAMPLE_COLUMNS, is_shard_name
-from unskew_service.scoring.storage import absolute, is_url, local_stamp, locate, printable, remote_stamp
+from unskew_service.scoring.patterns import named_by
+from unskew_service.scoring.shards import SAMPLE_COLUMNS
+from unskew_service.scoring.storage import STORAGE, absolute, is_input_name, is_shard_name, stamp_of
 
+Held = Mapping[str, HeldImage]
 Kind = Literal["images", "shards"]
+# A carried column's metadata names its role, since the column keeps its own name.
+_ROLE_KEY = b"unskew.role"
+_TABLE_SUFFIXES = (".parquet", ".arrow", ".csv", ".tsv", ".jsonl")
 
 
 @dataclass(frozen=True)
@@ -40,177 +46,141 @@ class Entry:
 
 @dataclass(frozen=True)
 class Listing:
-    """`columns` describes what goes along with each image."""
+    """`columns` describes what goes along with each image.
+
+    `held` has the images that are no files of their own, by their entries' locations, once those have been listed.
+    """
 
     kind: Kind
     columns: pa.Schema
     entries: Iterator[Entry]
+    held: Held = field(default_factory=dict)
 
 
 @contextmanager
-def list_inputs(arguments: Sequence[str], task: Task, columns: Mapping[str, str] | None = None) -> Iterator[Listing]:
-    sources = [absolute(argument) for argument in arguments]
+def list_inputs(inputs: Data, task: Task, columns: Mapping[str, str] | None = None) -> Iterator[Listing]:
+    """`inputs` is a list of locations, or anything that DATA may be in memory."""
+    wanted = Wanted(("path",), ("label", "attribute"), named_columns(columns), task)
+    if not (isinstance(inputs, list | tuple) and inputs and all(isinstance(each, str) for each in inputs)):
+        yield _listing(image_table(inputs, wanted), task)
+        return
+    sources = [absolute(str(each)) for each in inputs]
     if len(sources) == 1 and _is_table(sources[0]):
-        files, path = locate(sources[0])
-        with files.open(path, "rb") as file:
-            table = read_table(file, arguments[0], ["path"])
-            folder = posixpath.dirname(sources[0])
-            yield Listing("images", table.schema, (_row_entry(row, folder) for row in table.rows))
-    else:
-        skipped: Counter[Kind] = Counter()
-        listing = _list_files(sources, task, skipped)
-        yield listing
-        if count := skipped[listing.kind]:
-            notice(f"Skipped {count:,} file(s) that are hidden or not {listing.kind}.")
+        yield _listing(image_table(sources[0], wanted, STORAGE), task)
+        return
+    skipped = Skipped()
+    listing = _images(sources, wanted, skipped)
+    # Images if there are any, else shards, so that an archive left among photos is not scored with them.
+    if listing is None and (listing := _shards(sources, for_shards := Skipped())):
+        skipped = for_shards
+    if listing is None:
+        others = f", only {skipped.describe()}" if skipped.describe() else ""
+        listing, skipped = _tables(sources, wanted), Skipped()
+        if listing is None:
+            raise UnskewError(f"the input holds no images and no tar shards{others}")
+    yield listing
+    if described := skipped.describe(listing.kind):
+        notice(f"Skipped {described}.")
+
+
+def roles_of(columns: pa.Schema) -> dict[str, str]:
+    """Map roles to a listing's columns."""
+    return {each.metadata[_ROLE_KEY].decode(): each.name for each in columns if _ROLE_KEY in (each.metadata or {})}
+
+
+def digest_of(content: bytes | Image.Image) -> str:
+    """A file is known by its bytes, and a picture in memory by its pixels."""
+    if isinstance(content, bytes):
+        return hashlib.sha256(content).hexdigest()
+    try:
+        layout = repr((content.mode, content.size, content.getpalette())).encode()
+        return hashlib.sha256(layout + content.tobytes()).hexdigest()
+    except (OSError, ValueError) as error:
+        raise ImageError(f"the image is damaged: {error}") from error
 
 
 def _is_table(source: str) -> bool:
-    files, path = locate(source)
-    return not _names_a_file(source) and files.isfile(path)
+    return not is_input_name(source) and STORAGE.exists(source) and not STORAGE.is_folder(source)
 
 
-def _row_entry(row: Row, folder: str) -> Entry:
-    cell = row.text("path").removeprefix("file://")
-    if not cell or is_url(cell):
-        # Asking a remote store about each row would take as many requests as scoring does.
-        return Entry(cell, cells=row.cells)
-    if is_url(folder) and not cell.startswith("/"):
-        protocol, _, path = folder.partition("://")
-        path = posixpath.normpath(posixpath.join(path, cell.replace("\\", "/")))
-        return Entry(f"{protocol}://{path}", cells=row.cells)
-    path = os.path.join(folder, os.path.expanduser(cell))
-    if "\\" in cell and not os.path.lexists(path):
-        path = path.replace("\\", "/")
-    # Dropping `..` by its spelling would name another file where the folder is a link.
-    path = os.path.realpath(path) if ".." in path.split("/") and "\0" not in path else os.path.normpath(path)
-    return Entry(path, *local_stamp(path), row.cells)
-
-
-def _list_files(sources: Sequence[str], task: Task, skipped: Counter[Kind]) -> Listing:
-    """Images if there are any, else shards, so that an archive left among photos is not scored with them."""
-    images = _chosen(sources, "images", skipped)
-    if first := next(images, None):
-        entries = chain([first], images)
-        if len(sources) == 1 and _has_class_folders(sources[0], task):
-            start = len(sources[0].rstrip("/")) + 1
-            labelled = (replace(each, cells={"label": _top_folder(each.location[start:])}) for each in entries)
-            return Listing("images", pa.schema([("label", pa.string())]), labelled)
-        return Listing("images", pa.schema([]), entries)
-    return Listing("shards", SAMPLE_COLUMNS, _chosen(sources, "shards", skipped))
-
-
-def _chosen(sources: Sequence[str], kind: Kind, skipped: Counter[Kind]) -> Iterator[Entry]:
-    is_wanted = is_image_name if kind == "images" else is_shard_name
-    for entry in chain.from_iterable(map(_files_of, sources)):
-        if is_wanted(entry.location):
-            yield entry
+def _images(sources: Sequence[str], wanted: Wanted, skipped: Skipped) -> Listing | None:
+    tables = []
+    for source in sources:
+        if STORAGE.is_folder(source):
+            table = read_folder(source, wanted, STORAGE, skipped)
         else:
-            skipped[kind] += 1
+            table = files_table(source, _files(source, is_image_name, skipped), STORAGE)
+        tables += [table] if table else []
+    return _listing(concatenated("the input", tables), wanted.task) if tables else None
 
 
-def _is_folder(source: str) -> bool:
-    # Over HTTP, asking would download the file in search of links.
-    if is_url(source) and _names_a_file(source):
-        return False
-    files, path = locate(source)
-    return files.isdir(path)
+def _shards(sources: Sequence[str], skipped: Skipped) -> Listing | None:
+    nodes = chain.from_iterable(_files(source, is_shard_name, skipped) for source in sources)
+    entries = (Entry(node.location, *(node.stamp or stamp_of(node.location))) for node in nodes)
+    first = next(entries, None)
+    return Listing("shards", SAMPLE_COLUMNS, chain([first], entries)) if first else None
 
 
-def _names_a_file(source: str) -> bool:
-    return is_image_name(source) or is_shard_name(source)
-
-
-def _has_class_folders(source: str, task: Task) -> bool:
-    if not _is_folder(source):
-        return False
-    files, path = locate(source)
-    names = map(posixpath.basename, files.ls(path, detail=False)) if is_url(source) else os.listdir(path)
-    classes = task.label_lookup()
-    return any(fold(name) in classes for name in names)
-
-
-def _top_folder(relative: str) -> str | None:
-    return printable(relative.partition("/")[0]) if "/" in relative else None
-
-
-def _files_of(source: str) -> Iterator[Entry]:
-    """A name that exists is taken as it stands, even if it looks like a pattern."""
-    files, path = locate(source)
-    if files.exists(path):
-        yield from _walk(source) if _is_folder(source) else [_file_entry(source)]
-    elif (names := _without_braces(source)) != [source]:
-        for name in names:
-            # A gap in a numbered range is an input that failed, and gets its row.
-            is_file = not glob.has_magic(name) and _names_a_file(name)
-            yield from [_file_entry(name)] if is_file else _files_of(name)
-    elif glob.has_magic(source):
-        yield from _matches(source)
+def _tables(sources: Sequence[str], wanted: Wanted) -> Listing | None:
+    """One table in several files: a folder from the Hugging Face Hub, or files that are named one by one."""
+    nodes = [node for source in sources for node in named_by(source)]
+    files = [node.location for node in nodes if node.name.lower().endswith(_TABLE_SUFFIXES) and not node.is_folder]
+    if len(nodes) == 1 and nodes[0].is_folder:
+        table = read_picture_tables(nodes[0].location, wanted, STORAGE)
     else:
-        raise UnskewError(f"{source}: no such file or folder")
+        tables = [read_file(file, wanted, STORAGE) for file in files]
+        table = joined_files("the input", tables, wanted) if tables else None
+    return _listing(table, wanted.task) if table else None
 
 
-def _without_braces(pattern: str) -> list[str]:
+def _files(source: str, is_wanted: Callable[[str], bool], skipped: Skipped) -> Iterator[Node]:
+    typed = set(source.split("/"))
+    for node in named_by(source):
+        # A pattern matches what a walk would pass over.
+        parts = node.location.split("/")[: None if node.is_folder else -1]
+        if any(is_passed_over(part) and part not in typed for part in parts):
+            skipped.add(node)
+        elif node.is_folder:
+            yield from walk(node.location, skipped, STORAGE, is_wanted)
+        elif is_wanted(node.name):
+            yield node
+        else:
+            skipped.add(node)
+
+
+def _listing(table: Table, task: Task | None) -> Listing:
+    """Pictures do not go along into the output."""
+    roles = {column: {_ROLE_KEY: role.encode()} for role, column in table.roles.items() if role != "path"}
+    carried = [each for each in table.schema if each.name not in table.picture_columns]
+    names = [] if table.kind == "a list of images" else [each.name for each in carried]
+    held: dict[str, HeldImage] = {}
+
+    def entries() -> Iterator[Entry]:
+        repeats, classes = Repeats(), Vocabulary.of_classes(task)
+        for row in table.rows:
+            image, cells = table.image(row), {name: row.cells.get(name) for name in names}
+            if image and row.number is not None and (label := classes.find(table.text(row, "label"))):
+                repeats.is_new(image, row.place, label=label)
+            if isinstance(image, HeldImage):
+                held[image.name] = image
+                yield Entry(image.name, 0, _held_version(image), cells)
+            else:
+                yield Entry(absolute(image) if image else "", *_stamp(image, row), cells)
+        repeats.report("count again in the accuracy")
+
+    fields = [pa.field(each.name, each.type, metadata=roles.get(each.name)) for each in carried if each.name in names]
+    return Listing("images", pa.schema(fields), entries(), held)
+
+
+def _stamp(location: str | None, row: Row) -> Stamp:
+    # Asking a remote store about each row of a table would take as many requests as scoring does.
+    is_unknown = not location or (is_url(location) and row.number is not None)
+    return row.stamp or ((0, "") if is_unknown else stamp_of(location or ""))
+
+
+def _held_version(image: HeldImage) -> str:
+    """Its digest, so that a run on other images is not taken for the same job."""
     try:
-        return list(braceexpand(pattern, escape=False))
-    except ValueError:  # Unbalanced braces.
-        return [pattern]
-
-
-def _file_entry(location: str) -> Entry:
-    if not is_url(location):
-        return Entry(location, *local_stamp(location))
-    files, path = locate(location)
-    try:
-        return Entry(location, *remote_stamp(files.info(path)))
-    except FileNotFoundError:
-        return Entry(location)
-
-
-def _matches(pattern: str) -> Iterator[Entry]:
-    if is_url(pattern):
-        files, path = locate(pattern)
-        found = _remote_children(pattern, files.glob(path, detail=True).values())
-    else:
-        found = _local_children(glob.iglob(pattern, recursive=True))
-    matched = False
-    for entry, is_folder in found:
-        matched = True
-        if not is_folder:
-            yield entry
-        elif "**" not in pattern:  # Which matches the folder's files itself.
-            yield from _walk(entry.location)
-    if not matched:
-        raise UnskewError(f"{pattern}: the pattern matches nothing")
-
-
-def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[Entry]:
-    """Hold one folder's names at a time. Links are followed, but not round in a circle."""
-    if is_url(folder):
-        files, path = locate(folder)
-        # An object store may list a folder's own marker among its files.
-        below = (each for each in files.ls(path, detail=True) if each["name"].rstrip("/") != path.rstrip("/"))
-        children = _remote_children(folder, below)
-    elif (real := os.path.realpath(folder)) not in above:
-        above = (*above, real)
-        children = _local_children(os.listdir(folder), folder.rstrip("/") + "/")
-    else:
-        return
-    for entry, is_folder in children:
-        name = posixpath.basename(entry.location)
-        if not is_folder:
-            yield entry
-        elif not name.startswith(".") and name != "__MACOSX":
-            yield from _walk(entry.location, above)
-
-
-def _local_children(names: Iterable[str], prefix: str = "") -> Iterator[tuple[Entry, bool]]:
-    for name in sorted(names):
-        yield _file_entry(prefix + name), os.path.isdir(prefix + name)
-
-
-def _remote_children(url: str, listing: Iterable[dict[str, Any]]) -> Iterator[tuple[Entry, bool]]:
-    # Listings leave out the protocol, and for some file systems the host.
-    _, path = locate(url)
-    prefix = url.rstrip("/").removesuffix(path.rstrip("/"))
-    for details in sorted(listing, key=lambda details: details["name"]):
-        yield Entry(prefix + details["name"].rstrip("/"), *remote_stamp(details)), details["type"] == "directory"
+        return digest_of(content_of(image))
+    except ImageError:
+        return ""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from unskew.errors import UnskewError
 from unskew.support.notices import notice, progress
 from unskew_service.scoring.engines import Engine
-from unskew_service.scoring.inputs import Listing
+from unskew_service.scoring.inputs import Held, Listing
 from unskew_service.scoring.output import Output, RowOptions, ScoringJob
 from unskew_service.scoring.planning import plan_job, resume_job
 from unskew_service.scoring.scorer import Step
@@ -39,11 +39,11 @@ def prepare(
     return job, pending
 
 
-def score_parts(engine: Engine, output: Output, job: ScoringJob, parts: Sequence[int]) -> Run:
+def score_parts(engine: Engine, output: Output, job: ScoringJob, parts: Sequence[int], held: Held) -> Run:
     if not parts:
         return Run(0, 0.0)
     started = time.perf_counter()
-    images = _with_progress(engine.score(output, job, parts), job, sum(job.weights[part] for part in parts))
+    images = _with_progress(engine.score(output, job, parts, held), job, sum(job.weights[part] for part in parts))
     seconds = time.perf_counter() - started
     if missing := len(job.weights) - len(output.finished()):
         raise UnskewError(f"{output.location}: {missing} part(s) are missing after the run; run it again")

@@ -13,9 +13,10 @@ import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
+from unskew.data.storage import is_url
 from unskew.errors import UnskewError, describe_invalid, first_line, listed
 from unskew_service.scoring.inputs import Kind
-from unskew_service.scoring.storage import absolute, is_url, locate
+from unskew_service.scoring.storage import absolute, locate
 
 FORMAT_VERSION = 2
 _OBJECT_STORES = ("s3://", "s3a://", "gs://", "gcs://", "abfs://", "az://")

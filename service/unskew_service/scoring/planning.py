@@ -7,11 +7,11 @@ from itertools import islice
 
 import pyarrow as pa
 
+from unskew.data.storage import printable
 from unskew.errors import UnskewError
 from unskew.support.notices import progress
-from unskew_service.scoring.inputs import Entry, Listing
+from unskew_service.scoring.inputs import Entry, Listing, roles_of
 from unskew_service.scoring.output import Output, RowOptions, ScoringJob
-from unskew_service.scoring.storage import printable
 
 # A part holds a hundredth of the inputs before it, within these bounds: a small job loses little to a kill, and a
 # large one does not drown in files.
@@ -49,7 +49,7 @@ def resume_job(
     for part in range(len(job.weights)):
         failed = _failed_entries(output, job, part) if retry_errors and part in finished else set()
         planned = output.read_plan(job.id, part)
-        listed = _as_plan(list(islice(entries, len(planned))), listing.columns)
+        listed = _as_plan(list(islice(entries, len(planned))), _columns_to_keep(output, planned, listing.columns))
         if change := _first_change(planned, listed, failed):
             raise _refusal(output, f"from other inputs ({change})")
         if failed:
@@ -82,9 +82,17 @@ def _as_plan(entries: Sequence[Entry], columns: pa.Schema) -> pa.Table:
             "location": pa.array([os.fsencode(entry.location) for entry in entries], pa.binary()),
             "size": pa.array([entry.size for entry in entries], pa.int64()),
             "version": pa.array([entry.version for entry in entries], pa.string()),
-            "cells": pa.array([entry.cells for entry in entries], pa.struct([(f.name, f.type) for f in columns])),
+            "cells": pa.array([entry.cells for entry in entries], pa.struct(list(columns))),
         }
     )
+
+
+def _columns_to_keep(output: Output, planned: pa.Table, columns: pa.Schema) -> pa.Schema:
+    """A job that began on folders with nothing beside their images goes on so."""
+    before = planned_columns(planned)
+    if roles_of(before) not in ({}, roles_of(columns)):
+        raise _refusal(output, "with labels or attributes from other columns")
+    return columns if before.names else before
 
 
 def _refusal(output: Output, how: str) -> UnskewError:

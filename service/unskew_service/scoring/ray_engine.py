@@ -16,6 +16,7 @@ from unskew.errors import UnskewError, first_line
 from unskew.predictor import Predictor
 from unskew.runtime.graphs import runtime
 from unskew.support.notices import notice
+from unskew_service.scoring.inputs import Held
 from unskew_service.scoring.output import Output, ScoringJob
 from unskew_service.scoring.scorer import PartScorer, Step
 
@@ -32,13 +33,13 @@ class RayEngine:
             os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         import ray.data  # noqa: F401  So that a missing extra shows before the inputs are listed.
 
-    def score(self, output: Output, job: ScoringJob, parts: Sequence[int]) -> Iterator[Step]:
+    def score(self, output: Output, job: ScoringJob, parts: Sequence[int], held: Held) -> Iterator[Step]:
         import ray
 
         nodes: Counter[str] = Counter()
         with _joined(self._address) if self._address else _own_cluster():
             try:
-                for batch in self._dataset(output, job, parts).iter_batches(batch_size=1, prefetch_batches=0):
+                for batch in self._dataset(output, job, parts, held).iter_batches(batch_size=1, prefetch_batches=0):
                     result = {name: column[0] for name, column in batch.items()}
                     if result["failure"]:
                         raise UnskewError(f"on the Ray node {result['node']}: {result['failure']}")
@@ -50,7 +51,7 @@ class RayEngine:
         for node, images in nodes.most_common():
             notice(f"Node {node} scored {images:,} images.")
 
-    def _dataset(self, output: Output, job: ScoringJob, parts: Sequence[int]) -> Any:
+    def _dataset(self, output: Output, job: ScoringJob, parts: Sequence[int], held: Held) -> Any:
         import ray.data
 
         context = ray.data.DataContext.get_current()
@@ -71,7 +72,7 @@ class RayEngine:
         # Items are blocks from the start. A read task would wait for ever for a CPU once the actors hold them all.
         return ray.data.from_items([{"part": part} for part in parts], override_num_blocks=len(parts)).map_batches(
             PartActor,
-            fn_constructor_args=(self._bundle.folder, device, cores, output.location, job),
+            fn_constructor_args=(self._bundle.folder, device, cores, output.location, job, held),
             batch_size=1,
             compute=ray.data.ActorPoolStrategy(
                 min_size=1, initial_size=min(actors, slots or 1), max_size=actors, max_tasks_in_flight_per_actor=1
@@ -91,7 +92,8 @@ class RayEngine:
 class PartActor:
     """Ray runs a part again when its actor dies. That is safe: a part has one name, and appears whole or not at all."""
 
-    def __init__(self, bundle: Path, device: str, cores: int, location: str, job: ScoringJob) -> None:
+    def __init__(self, bundle: Path, device: str, cores: int, location: str, job: ScoringJob, held: Held) -> None:
+        self._held = held
         self._bundle, self._device, self._cores, self._location, self._job = bundle, device, cores, location, job
         self._scorer: PartScorer | None = None
 
@@ -118,7 +120,7 @@ class PartActor:
         bundle = Bundle.open(self._bundle)
         if bundle.id != self._job.model:
             raise UnskewError(f"{self._bundle} is the model {bundle.id}, not {self._job.model}; copy the bundle again")
-        return PartScorer(Predictor(bundle, self._device, self._cores), output, self._job)
+        return PartScorer(Predictor(bundle, self._device, self._cores), output, self._job, self._held)
 
 
 def _cores_per_gpu(nodes: list[dict[str, Any]]) -> int:

@@ -1,6 +1,5 @@
 """Turning planned parts into finished ones. Both engines run this."""
 
-import hashlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -8,15 +7,19 @@ from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+from PIL import Image
 
+from unskew.data.sources import HeldImage, content_of
+from unskew.data.storage import printable
 from unskew.errors import ImageError
 from unskew.predictor import Answer, Predictor
 from unskew.support.parallel import ordered_map
 from unskew_service.scoring.columns import carried_names, output_schema
+from unskew_service.scoring.inputs import Held, digest_of
 from unskew_service.scoring.output import Output, ScoringJob
 from unskew_service.scoring.planning import planned_columns, planned_entries
 from unskew_service.scoring.shards import read_shard
-from unskew_service.scoring.storage import printable, read_image
+from unskew_service.scoring.storage import read_image
 
 # Enough to hide the latency of an object store or a network mount behind inference.
 _READERS = 16
@@ -31,33 +34,35 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class _Item:
-    """The input of one row. `content` is None until it has been read."""
+    """The input of one row. `content` is None, or a `HeldImage`, until it has been read."""
 
     part: int
     row: int
     location: str
     cells: Mapping[str, Any]
     weight: int = 1
-    content: bytes | ImageError | None = None
+    content: bytes | Image.Image | HeldImage | ImageError | None = None
 
     def fetched(self) -> "_Item":
         try:
+            if isinstance(self.content, HeldImage):
+                return replace(self, content=content_of(self.content))
             return replace(
                 self, content=read_image(self.location) if self.location else ImageError("the path is empty")
             )
         except ImageError as error:
             return replace(self, content=error)
 
-    def image(self) -> bytes:
+    def image(self) -> bytes | Image.Image:
         if isinstance(self.content, ImageError):
             raise self.content
-        assert self.content is not None
+        assert isinstance(self.content, bytes | Image.Image)
         return self.content
 
 
 class PartScorer:
-    def __init__(self, predictor: Predictor, output: Output, job: ScoringJob) -> None:
-        self._predictor, self._output, self._job = predictor, output, job
+    def __init__(self, predictor: Predictor, output: Output, job: ScoringJob, held: Held) -> None:
+        self._predictor, self._output, self._job, self._held = predictor, output, job, held
         self._plain = predictor.bundle.heads.get("plain")
         self._attribute = predictor.bundle.attribute_head(job.group_by)
         carried = planned_columns(output.read_plan(job.id, 0))
@@ -82,7 +87,10 @@ class PartScorer:
 
     def _image_items(self, part: int) -> list[_Item]:
         entries = planned_entries(self._output.read_plan(self._job.id, part))
-        items = [_Item(part, row, entry.location, entry.cells) for row, entry in enumerate(entries)]
+        items = [
+            _Item(part, row, entry.location, entry.cells, content=self._held.get(entry.location))
+            for row, entry in enumerate(entries)
+        ]
         earlier = self._earlier_rows(part)
         return [item for item in items if not earlier or earlier[item.row]["error"] is not None]
 
@@ -129,6 +137,6 @@ class PartScorer:
             "plain_scores": plain and plain.scores,
             "precision": self._predictor.image_encoder.precision,
             "prediction_id": f"{self._job.id}-{item.part}-{item.row}",
-            "image_sha256": hashlib.sha256(item.image()).hexdigest(),
+            "image_sha256": digest_of(item.image()),
             "embedding": answer.embedding if self._job.embeddings else None,
         }

@@ -13,12 +13,12 @@ import pyarrow as pa
 
 from unskew.data.images import is_image_name
 from unskew.data.sources import check_byte_count
+from unskew.data.storage import printable
 from unskew.errors import ImageError, UnskewError
 from unskew.support.parallel import chunks
-from unskew_service.scoring.storage import cause_of, locate, printable
+from unskew_service.scoring.storage import cause_of, locate
 
 SAMPLE_COLUMNS = pa.schema([(name, pa.string()) for name in ("key", "label", "attribute", "txt", "json")])
-_SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _SIDECAR_SUFFIXES = (".cls", ".json", ".txt")
 # In a plain archive, cat.1.jpg to cat.9999.jpg would be one sample, and all in memory at once.
 _MAX_SAMPLE_MEMBERS = 16
@@ -45,11 +45,6 @@ class _StrictHeader(tarfile.TarInfo):
             if type(error).__name__ == "EOFHeaderError":
                 raise
             raise tarfile.ReadError(str(error)) from error
-
-
-def is_shard_name(location: str) -> bool:
-    name = posixpath.basename(location).lower()
-    return name.endswith(_SHARD_SUFFIXES) and not name.startswith(".")
 
 
 def read_shard(location: str) -> Iterator[Member]:

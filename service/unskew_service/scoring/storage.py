@@ -1,35 +1,73 @@
 """Locations: absolute local paths, and URLs of any fsspec file system."""
 
 import os
-import re
+import posixpath
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
+from urllib.parse import urlsplit
 
 from fsspec import AbstractFileSystem, filesystem
 from fsspec.core import url_to_fs
 
+from unskew.data.images import is_image_name
 from unskew.data.sources import MAX_IMAGE_BYTES, check_byte_count, read_image_bytes
+from unskew.data.storage import LOCAL, Located, Node, Stamp, is_url
 from unskew.errors import ImageError, UnskewError, first_line
 
-_URL = re.compile(r"[a-z][a-z0-9_+]+://")
+_SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
 
-def is_url(location: str) -> bool:
-    return _URL.match(location) is not None
+class AnyStorage:
+    """The core's `Storage`, for URLs too."""
+
+    def children(self, folder: str) -> list[Node]:
+        if not is_url(folder):
+            return LOCAL.children(folder)
+        files, path = locate(folder)
+        # An object store may list a folder's own marker among its files.
+        below = (each for each in files.ls(path, detail=True) if each["name"].rstrip("/") != path.rstrip("/"))
+        return remote_nodes(folder, below)
+
+    def exists(self, location: str) -> bool:
+        if not is_url(location):
+            return LOCAL.exists(location)
+        files, path = locate(location)
+        return files.exists(path)
+
+    def is_folder(self, location: str) -> bool:
+        if not is_url(location):
+            return LOCAL.is_folder(location)
+        files, path = locate(location)
+        # Over HTTP, asking would download the file in search of links.
+        names_a_file = location.startswith("http") and "." in posixpath.basename(urlsplit(location).path)
+        return not (names_a_file or is_input_name(location)) and files.isdir(path)
+
+    def open(self, location: str) -> IO[bytes]:
+        files, path = locate(location)
+        return files.open(path, "rb") if is_url(location) else LOCAL.open(location)
+
+    def image(self, location: str) -> Located:
+        return location
+
+
+STORAGE = AnyStorage()
+
+
+def is_shard_name(location: str) -> bool:
+    name = posixpath.basename(location).lower()
+    return name.endswith(_SHARD_SUFFIXES) and not name.startswith(".")
+
+
+def is_input_name(location: str) -> bool:
+    return is_image_name(location) or is_shard_name(location)
 
 
 def absolute(location: str) -> str:
     """Spell a location so that it means the same from any working directory. Links are left as they are."""
     location = location.removeprefix("file://")
     return location if is_url(location) else os.path.abspath(os.path.expanduser(location))  # noqa: PTH100, PTH111
-
-
-def printable(location: str) -> str:
-    """Escape the bytes of a file name that are not UTF-8, which Parquet cannot hold as text."""
-    return location.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def locate(location: str) -> tuple[AbstractFileSystem, str]:
@@ -77,16 +115,32 @@ def cause_of(error: Exception) -> str:
     return getattr(error, "strerror", None) or f"{type(error).__name__} ({first_line(error)})"
 
 
-def local_stamp(path: str) -> tuple[int, str]:
-    """A file's size and a text that changes when it is rewritten. A file that is not there has neither."""
+def stamp_of(location: str) -> Stamp:
+    """A file that is not there has no size and no version."""
+    if is_url(location):
+        files, path = locate(location)
+        try:
+            return _remote_stamp(files.info(path))
+        except FileNotFoundError:
+            return 0, ""
     try:
-        status = Path(path).stat()
+        status = os.stat(location)  # noqa: PTH116
     except (OSError, ValueError):
         return 0, ""
     return status.st_size, str(status.st_mtime_ns)
 
 
-def remote_stamp(details: dict[str, Any]) -> tuple[int, str]:
-    """As `local_stamp`, from an fsspec listing. Each file system has its own name for a file's version."""
+def remote_nodes(url: str, listing: Iterable[dict[str, Any]]) -> list[Node]:
+    # Listings leave out the protocol, and for some file systems the host.
+    _, path = locate(url)
+    prefix = url.rstrip("/").removesuffix(path.rstrip("/"))
+    return [
+        Node(prefix + details["name"].rstrip("/"), details["type"] == "directory", _remote_stamp(details))
+        for details in sorted(listing, key=lambda details: details["name"])
+    ]
+
+
+def _remote_stamp(details: dict[str, Any]) -> Stamp:
+    """Each file system has its own name for a file's version."""
     versions = (details.get(key) for key in ("ETag", "etag", "mtime", "last_modified", "modify"))
     return details.get("size") or 0, str(next(filter(None, versions), ""))

@@ -1,39 +1,65 @@
 """The true labels and attributes that came along with the inputs."""
 
+from functools import cached_property
 from typing import Any
 
-from unskew.support.names import fold
+from unskew.data.class_lists import ADVICE, numbered_classes
+from unskew.data.values import Vocabulary, cell_text, without_zero_fraction
+from unskew.errors import listed
+from unskew.support.notices import warn
 from unskew.task import Task
 from unskew_service.scoring.columns import carried_column
+from unskew_service.scoring.inputs import roles_of
 from unskew_service.scoring.output import Output, ScoringJob
-from unskew_service.scoring.planning import planned_columns
+from unskew_service.scoring.planning import planned_columns, planned_entries
+from unskew_service.scoring.storage import STORAGE
+
+_MAX_UNKNOWN_SHOWN = 5
 
 
 class Truths:
     """Reads them from a row of the output, spelled as in the task."""
 
     def __init__(self, output: Output, job: ScoringJob, task: Task) -> None:
-        carried = planned_columns(output.read_plan(job.id, 0))
-        self._label_column = carried_column(job, carried, "label")
+        plan = output.read_plan(job.id, 0)
+        carried = planned_columns(plan)
+        roles = roles_of(carried)
+        self._label_column = carried_column(job, carried, roles.get("label", "label"))
         # The `attribute` column stands for the task's first kind, so it says nothing about another.
-        self._attribute_column = carried_column(job, carried, job.group_by or "attribute") or carried_column(
-            job, carried, job.group_by or task.kind() or "attribute"
+        names = [job.group_by] if job.group_by else [roles.get("attribute"), "attribute", task.kind()]
+        self._attribute_column = next(
+            filter(None, (carried_column(job, carried, name) for name in names if name)), None
         )
-        self._classes = task.label_lookup()
-        self._values = {fold(value): value for kind in task.attributes.values() for value in kind}
+        self._task, self._first_input = task, planned_entries(plan.slice(0, 1))[0].location
+        self._classes, self._values = Vocabulary.of_classes(task), Vocabulary.of_attributes(task)
+        self._unknown: set[str] = set()
         self.columns = [column for column in (self._label_column, self._attribute_column) if column]
 
     def is_labelled(self, row: dict[str, Any]) -> bool:
-        return bool(_text(row, self._label_column))
+        return _given(row, self._label_column, self._classes) is not None
 
     def label(self, row: dict[str, Any]) -> str | None:
-        """None also for a label that is none of the classes."""
-        return self._classes.get(fold(_text(row, self._label_column)))
+        """None also for a label that is none of the classes. The first few such labels are named in a warning."""
+        if (text := _given(row, self._label_column, self._classes)) is None:
+            return None
+        is_number = without_zero_fraction(text).isdecimal()
+        label = self._classes.find(text) or (
+            self._classes.find(self._numbered.find(text) or text) if is_number else None
+        )
+        if label is None and text not in self._unknown and len(self._unknown) < _MAX_UNKNOWN_SHOWN:
+            advice = f"; {ADVICE}" if is_number and not self._unknown else ""
+            self._unknown.add(text)
+            warn(f"The label {text!r} is none of the classes, {listed(self._task.labels)}{advice}.")
+        return label
 
     def attribute(self, row: dict[str, Any]) -> str | None:
-        text = _text(row, self._attribute_column)
-        return self._values.setdefault(fold(text), text) if text else None
+        text = _given(row, self._attribute_column, self._values)
+        return text and self._values.adopt(text)
+
+    @cached_property
+    def _numbered(self) -> Vocabulary:
+        return numbered_classes(self._first_input, STORAGE)
 
 
-def _text(row: dict[str, Any], column: str | None) -> str:
-    return "" if column is None or row[column] is None else str(row[column]).strip()
+def _given(row: dict[str, Any], column: str | None, names: Vocabulary) -> str | None:
+    return names.given(cell_text(row[column]), row.get("path") or "the input") if column else None

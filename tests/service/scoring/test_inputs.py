@@ -71,7 +71,7 @@ def test_a_table_as_excel_on_windows_saves_it(score, tmp_path, out):
         ("nowhere", "no such file or folder"),
         ("*.png", "matches nothing"),
         ("empty", "no images"),
-        ("other.csv", "needs the columns 'path'"),
+        ("other.csv", "no column 'path'; it has 'shot'"),
         ("header.csv", "no images"),
         ("ragged.csv", "line 3"),
         ("nosuch://photos", "Protocol not known"),
@@ -82,7 +82,7 @@ def test_bad_input_is_named_and_discards_nothing(score, refusal, tiny_table, tmp
     before = sorted(out.rglob("*.*"))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "empty").mkdir()
-    (tmp_path / "other.csv").write_text("file\n0.jpg\n")
+    (tmp_path / "other.csv").write_text("shot\n0.jpg\n")
     (tmp_path / "header.csv").write_text("path\n")
     (tmp_path / "ragged.csv").write_text("path\n0.jpg\n1,2.jpg\n")
     assert message in refusal(name, "--force", "--part-size", 1)

@@ -52,7 +52,8 @@ def test_a_spreadsheets_table_in_any_order_gives_the_same_answers(read, rows):
 
 def test_the_parts_that_score_writes_are_a_table(planted, rows, tmp_path):
     for start in (0, 48):
-        part = [{"path": str(planted / path), "label": label, "score": 0.3} for path, label in rows[start : start + 48]]
+        ours = {"score": 0.3, "prediction_id": "a", "image_sha256": "b"}
+        part = [{"path": str(planted / path), "label": label} | ours for path, label in rows[start : start + 48]]
         pq.write_table(pa.Table.from_pylist(part), tmp_path / f"part-{start}.parquet")
     assert answers(table_subject(tmp_path, planted / "data.csv", None)) == [label for _, label in rows]
 

@@ -119,7 +119,9 @@ def _load_subject(request: AuditRequest) -> Subject:
         return checkpoint_subject(model, request)
     if is_table and request.cam:
         raise UnskewError(f"{model}: a table of predictions has no heatmaps; leave --cam out")
-    return table_subject(path, request.data, request.split) if is_table else bundle_subject(request)
+    if is_table:
+        return table_subject(path, request.data, request.split, request.columns)
+    return bundle_subject(request)
 
 
 def _matching_embedder(subject: Subject, request: AuditRequest) -> Embedder:

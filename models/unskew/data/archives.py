@@ -1,0 +1,99 @@
+"""A zip archive, read in place as the folder that it would unpack to."""
+
+import io
+import os
+import posixpath
+import threading
+import weakref
+import zipfile
+from collections import defaultdict
+from functools import partial
+from typing import IO, Any
+
+from unskew.data.sources import HeldImage, check_byte_count
+from unskew.data.storage import Located, Node, Storage
+from unskew.errors import ImageError, UnskewError, first_line
+from unskew.support.files import text_stream
+
+_ENCRYPTED, _NAME_IS_UTF_8 = 0x1, 0x800
+_MAX_TABLE_BYTES = 2**30
+_opening = threading.Lock()
+
+
+class ZipStorage:
+    """A member's location is the archive's, a slash, and the member's name."""
+
+    def __init__(self, location: str, outer: Storage) -> None:
+        self._location, self._outer = location, outer
+        self._archives: dict[int, zipfile.ZipFile] = {}
+        members = [member for member in self._archive().infolist() if not member.is_dir()]
+        if any(member.flag_bits & _ENCRYPTED for member in members):
+            raise UnskewError(f"{location}: the zip archive has a password; unpack it")
+        self._members: dict[str, zipfile.ZipInfo] = {}
+        self._folders: dict[str, set[str]] = defaultdict(set, {location: set()})
+        for member, name in zip(members, _names(members, location), strict=True):
+            path = location + posixpath.normpath("/" + name.replace("\\", "/").lstrip("/"))
+            self._members[path] = member
+            while path != location:
+                path, child = path.rpartition("/")[0], path
+                self._folders[path].add(child)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_archives": {}}
+
+    def children(self, folder: str) -> list[Node]:
+        return [Node(child, child in self._folders) for child in sorted(self._folders.get(folder, ()))]
+
+    def exists(self, location: str) -> bool:
+        return location in self._members or location in self._folders
+
+    def is_folder(self, location: str) -> bool:
+        return location in self._folders
+
+    def open(self, location: str) -> IO[bytes]:
+        if self._members[location].file_size > _MAX_TABLE_BYTES:
+            raise UnskewError(f"{location}: too large to read inside a zip archive; unpack it")
+        try:
+            return io.BytesIO(self._unpacked(location))
+        except ImageError as error:
+            raise UnskewError(f"{location}: {error}") from error
+
+    def image(self, location: str) -> Located:
+        return HeldImage(location, partial(self._image_bytes, location), location[len(self._location) + 1 :])
+
+    def _image_bytes(self, location: str) -> bytes:
+        if location not in self._members:
+            raise ImageError("cannot read the file: it is not in the archive")
+        check_byte_count(self._members[location].file_size)
+        return self._unpacked(location)
+
+    def _unpacked(self, location: str) -> bytes:
+        member = self._members[location]
+        try:
+            with self._archive().open(member) as file:
+                return file.read(member.file_size + 1)
+        except Exception as error:  # Each compression has exception types of its own.
+            raise ImageError(f"cannot unpack the file: {first_line(error)}") from error
+
+    def _archive(self) -> zipfile.ZipFile:
+        """One for each process, since forked workers would share a file's position."""
+        with _opening:
+            if os.getpid() not in self._archives:
+                file = self._outer.open(self._location)
+                weakref.finalize(self, file.close)
+                try:
+                    self._archives[os.getpid()] = zipfile.ZipFile(file)
+                except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+                    raise UnskewError(f"{self._location}: damaged zip archive: {first_line(error)}") from error
+            return self._archives[os.getpid()]
+
+
+def _names(members: list[zipfile.ZipInfo], location: str) -> list[str]:
+    """macOS and Linux write names in UTF-8 without saying so, and `zipfile` then reads them as an old DOS code page."""
+    unmarked = [each.filename for each in members if not (each.flag_bits & _NAME_IS_UTF_8 or each.filename.isascii())]
+    mended = {}
+    if unmarked and all(name.encode("cp437", "replace").decode("cp437") == name for name in unmarked):
+        listing = io.BytesIO("//".join(unmarked).encode("cp437"))
+        names = text_stream(listing, f"the names in {location}", legacy="cp850").read().split("//")
+        mended = dict(zip(unmarked, names, strict=False))
+    return [mended.get(member.filename, member.filename) for member in members]

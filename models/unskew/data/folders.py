@@ -1,0 +1,164 @@
+"""A folder as a table: a row for each image, with what its subfolders and the tables among them say of it."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+
+from unskew.data.images import is_image_name
+from unskew.data.paths import same_file_key
+from unskew.data.splits import split_folders, split_in
+from unskew.data.storage import Node, Storage, printable
+from unskew.data.tables import Row, Table, Wanted, read_file
+from unskew.data.tables.roles import MissingColumnError, with_roles
+from unskew.data.tables.rows import concatenated, text_schema
+from unskew.data.values import Vocabulary
+from unskew.data.walking import Skipped, subfolders, walk
+from unskew.errors import listed
+from unskew.support.notices import notice, warn
+
+# What Hugging Face and Roboflow call the table that they put beside the images.
+_SIDECARS = ("metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv")
+
+
+def read_folder(folder: str, wanted: Wanted, storage: Storage, skipped: Skipped) -> Table | None:
+    """None if it holds no images. Without a required label, only folders that name a class give a label column."""
+    folder = folder.rstrip("/") or folder
+    files = walk(folder, skipped, storage, lambda name: is_image_name(name) or name.lower() in _SIDECARS)
+    table = files_table(folder, (node for node in files if is_image_name(node.name)), storage)
+    if table is None:
+        return None
+    layout = _Layout(folder, wanted, storage)
+    if sidecar := _sidecar_table(layout.sidecars, wanted, storage):
+        table = _joined(table, sidecar)
+    if layout.has_classes or ("label" in wanted.required and "label" not in table.roles):
+        table = table.deriving("label", partial(layout.label, table))
+    if layout.has_splits and "split" not in table.roles:
+        table = table.deriving("split", layout.split)
+    return table
+
+
+def files_table(name: str, images: Iterator[Node], storage: Storage) -> Table | None:
+    rows = (Row(node.location, None, {}, found=storage.image(node.location), stamp=node.stamp) for node in images)
+    first, table = Table(name, "a folder", text_schema([]), rows).peek()
+    return table if first else None
+
+
+def read_picture_tables(folder: str, wanted: Wanted, storage: Storage) -> Table | None:
+    """A data set as the Hugging Face Hub keeps it: Parquet or Arrow files that hold the images and name their split."""
+    files = walk(folder, Skipped(), storage, lambda name: _is_columnar(name) and not name.startswith("cache-"))
+    tables = [table for node in files if (table := read_file(node.location, wanted, storage)).picture_columns]
+    return joined_files(folder, tables, wanted) if tables else None
+
+
+def joined_files(name: str, tables: Sequence[Table], wanted: Wanted) -> Table:
+    """Several files as one table. Each one's split is in its name, or in that of its folder."""
+    named = []
+    for table in tables:
+        parts = table.name.removeprefix(name).split("/")[-2:]
+        if not table.column("split") and (found := next(filter(None, map(split_in, reversed(parts))), None)):
+            table = table.deriving("split", partial(_constant, found[0]))
+        named.append(replace(table, roles={}))
+    return with_roles(concatenated(name, named), wanted)
+
+
+def _is_columnar(name: str) -> bool:
+    return name.lower().endswith((".parquet", ".arrow")) and not name.startswith(".")
+
+
+def _constant(value: str, _: Row) -> str:
+    return value
+
+
+class _Layout:
+    """[SPLIT/]CLASS/IMAGE, perhaps inside the one folder that an archive unpacks to."""
+
+    def __init__(self, folder: str, wanted: Wanted, storage: Storage) -> None:
+        self._storage, self._classes = storage, Vocabulary.of_classes(wanted.task)
+        self.sidecars: list[str] = []
+        root, nodes = self._unwrapped(folder)
+        inside = subfolders(nodes)
+        are_classes = all(self._classes.find(node.name) for node in inside)
+        splits = {} if are_classes else split_folders(node.name for node in inside)
+        # Each folder whose subfolders are classes, and its split.
+        self._roots: dict[str, str | None] = {} if splits else {root: None}
+        names = [] if splits else [node.name for node in inside]
+        for node in inside:
+            if node.name in splits:
+                split_root, nodes = self._unwrapped(node.location)
+                self._roots[split_root] = splits[node.name]
+                names += [each.name for each in subfolders(nodes)]
+        self.has_splits, self.has_classes = bool(splits), any(map(self._classes.find, names))
+        if root != folder and (self.has_splits or self.has_classes or "label" in wanted.required):
+            notice(f"{folder}: reading the one folder in it, {root}.")
+
+    def split(self, row: Row) -> str | None:
+        return self._place(row)[0]
+
+    def label(self, table: Table, row: Row) -> str | None:
+        """A table's label wins, unless it is no class and the folder is one."""
+        cell, folder = table.text(row, "label"), self._place(row)[1]
+        if "label" not in table.roles:
+            return folder
+        return folder if folder and not self._classes.find(cell) and self._classes.find(folder) else cell or None
+
+    def _place(self, row: Row) -> tuple[str | None, str | None]:
+        location = str(row.found)
+        for root, split in self._roots.items():
+            if location.startswith(prefix := posixpath.join(root, "")):
+                top, is_folder, _ = location[len(prefix) :].partition("/")
+                return split, printable(top) if is_folder else None
+        return None, None
+
+    def _unwrapped(self, folder: str) -> tuple[str, list[Node]]:
+        nodes = self._storage.children(folder)
+        sidecars = [node.location for node in nodes if not node.is_folder and node.name.lower() in _SIDECARS]
+        self.sidecars += sidecars[:1]
+        inside = subfolders(nodes)
+        if len(inside) != 1 or sidecars or any(is_image_name(node.name) for node in nodes):
+            return folder, nodes
+        name = inside[0].name
+        if self._classes.find(name) or (split_folders([name]) and not folder.endswith(f"/{name}")):
+            return folder, nodes
+        known = len(self.sidecars)
+        inner, inner_nodes = self._unwrapped(inside[0].location)
+        return (inner, inner_nodes) if subfolders(inner_nodes) or self.sidecars[known:] else (folder, nodes)
+
+
+def _sidecar_table(locations: list[str], wanted: Wanted, storage: Storage) -> Table | None:
+    if not locations:
+        return None
+    # The folders may yet give what the table lacks.
+    optional = tuple(role for role in (*wanted.required, *wanted.optional) if role != "path")
+    lenient = replace(wanted, required=("path",), optional=optional)
+    try:
+        tables = [read_file(location, lenient, storage) for location in locations]
+        table = with_roles(concatenated(locations[0], tables), lenient)
+    except MissingColumnError as error:
+        if wanted.named:
+            raise
+        notice(f"Not using {error}.")
+        return None
+    notice(f"Taking the images' {'labels' if 'label' in table.roles else 'columns'} from {listed(locations)}.")
+    return table
+
+
+def _joined(images: Table, sidecar: Table) -> Table:
+    """Each image with its rows of the sidecar, and then the rows that name no image of the folder."""
+
+    def rows() -> Iterator[Row]:
+        by_image, unlisted = defaultdict(list), []
+        for row in sidecar.rows:
+            row.found = sidecar.image(row)
+            by_image[same_file_key(str(row.found))].append(row)
+        for image in images.rows:
+            own = by_image.pop(same_file_key(str(image.found)), [])
+            unlisted += [] if own else [image.place]
+            yield from [replace(row, found=image.found, stamp=image.stamp) for row in own] or [image]
+        yield from chain.from_iterable(by_image.values())
+        if unlisted:
+            warn(f"{images.name}: {len(unlisted):,} image(s) are in no table beside them: {listed(unlisted, 3)}.")
+
+    return replace(sidecar, name=images.name, rows=rows())

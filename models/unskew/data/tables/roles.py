@@ -1,0 +1,174 @@
+"""Which column holds what. A column is certain by its name, or else it is named in a notice or an error."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from unskew.data.sources import HeldImage
+from unskew.data.storage import LOCAL, is_url
+from unskew.data.tables.rows import Row, Table
+from unskew.data.values import Vocabulary, cell_text
+from unskew.errors import ArgumentError, UnskewError, listed
+from unskew.support.names import fold
+from unskew.support.notices import notice, warn
+from unskew.task import Task
+
+ROLES = ("path", "label", "attribute", "split", "mask", "spurious_mask", "prediction", "score", "id")
+# A later line counts only if the table has no name of the lines above it.
+_USUAL_NAMES = {
+    "path": [
+        "file_name file_path image_path img_path image_file image_name img_name image_filename image_file_path file img"
+        " images paths files filenames filepaths photo picture fname",
+        "image_url img_url url uri",
+        "image_id img_id id",
+    ],
+    "label": [
+        "labels class class_name label_name class_label category category_name choice target"
+        " true_label ground_truth y_true",
+        "class_id label_id category_id class_index",
+    ],
+    "prediction": ["predictions predicted pred preds predicted_label predicted_class pred_label pred_class y_pred"],
+    "id": ["prediction_id request_id"],
+}
+_ONE_HOT_FILE = "_classes.csv"
+
+
+class MissingColumnError(UnskewError):
+    """No column has a role that is needed."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The roles that a reader needs, and those that it can use. `named` maps roles to the columns that the user named.
+
+    `group_by` names the column to take attributes from, in place of `attribute`.
+    """
+
+    required: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+    named: Mapping[str, str] = field(default_factory=dict)
+    task: Task | None = None
+    group_by: str | None = None
+
+    def certain_names(self, role: str) -> list[str]:
+        """Best first. `attribute` stands for the task's first kind, and for no other."""
+        if role in self.named:
+            return [self.named[role]]
+        if role != "attribute":
+            return ["path", "image"] if role == "path" else [role]
+        first_kind = (self.task and self.task.kind()) or "attribute"
+        if self.group_by is None:
+            return ["attribute", first_kind]
+        is_first = fold(self.group_by) in (fold(first_kind), "attribute")
+        return [self.group_by, "attribute"] if is_first else [self.group_by]
+
+    def count_in(self, cells: Iterable[str]) -> int:
+        """How many of the required roles these cells name. A header names the most."""
+        keys = set(map(_key, cells))
+        names = (self.certain_names(role) + " ".join(_USUAL_NAMES.get(role, [])).split() for role in self.required)
+        return sum(not keys.isdisjoint(map(_key, each)) for each in names)
+
+
+def named_columns(columns: Mapping[str, str] | None) -> dict[str, str]:
+    """Check what `--column ROLE=NAME` gave."""
+    roles = {fold(role): role for role in ROLES} | {"image": "path"}
+    if unknown := [role for role in columns or {} if fold(role) not in roles]:
+        raise ArgumentError("columns", f"{unknown[0]!r} is no role; write ROLE=NAME, with one of {listed(ROLES, 20)}")
+    return {roles[fold(role)]: name for role, name in (columns or {}).items()}
+
+
+def is_scoring_output(table: Table) -> bool:
+    """In what `unskew score` writes, `label` is the model's answer."""
+    return {"path", "label", "prediction_id", "image_sha256"} <= set(table.schema.names)
+
+
+def with_roles(table: Table, wanted: Wanted) -> Table:
+    asked = [*wanted.required, *wanted.optional]
+    roles: dict[str, str] = {}
+    # What the user named comes first, so that no other role takes that column.
+    for role in sorted(asked, key=lambda role: role not in wanted.named):
+        columns = [table.column(name) for name in wanted.certain_names(role)]
+        taken = roles.values() if role not in wanted.named and role != "attribute" else ()
+        if column := next((each for each in columns if each and each not in taken), None):
+            roles[role] = column
+        elif role in wanted.named:
+            raise MissingColumnError(f"{table.name}: no column {wanted.named[role]!r}; {_contents(table)}")
+    table = replace(table, roles=roles)
+    if "path" in asked and "path" not in wanted.named:
+        table = _preferring_pictures(table)
+    for role in asked:
+        if role not in table.roles:
+            table = _by_usual_name(table, role, wanted)
+    if "label" in asked and "label" not in table.roles:
+        table = _from_one_hot(table, wanted.task)
+    for role in wanted.required:
+        if role not in table.roles:
+            advice = f"name the column with --column {role}=NAME"
+            raise MissingColumnError(f"{table.name}: no column {role!r}; {_contents(table)} ({advice})")
+    if table.roles.get("label") == "label" and "label" not in wanted.named and is_scoring_output(table):
+        warn(f"{table.name}: `unskew score` wrote it, so its 'label' is a model's answer unless it was corrected.")
+    return table
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[-.]", "", fold(name))
+
+
+def _contents(table: Table) -> str:
+    return f"it has {listed(table.schema.names, 30) or 'no columns'}, and was read as {table.kind}"
+
+
+def _taking(table: Table, role: str, column: str) -> Table:
+    if (role, fold(column)) != ("path", "image") or "path" in table.roles:
+        notice(f"{table.name}: taking the column {column!r} for the {role}; --column {role}=NAME names another.")
+    return replace(table, roles={**table.roles, role: column})
+
+
+def _preferring_pictures(table: Table) -> Table:
+    """Beside the pictures themselves, a `path` often holds only the names that they once had."""
+    pictures = [column for column in table.picture_columns if fold(column) not in ("mask", "spuriousmask")]
+    pictures = [column for column in pictures if fold(column) == "image"] or pictures
+    if len(pictures) != 1 or table.roles.get("path") in table.picture_columns:
+        return table
+    first, table = table.peek()
+    image = first and table.image(first)
+    is_there = isinstance(image, HeldImage) or (image and (is_url(image) or LOCAL.exists(image)))
+    return table if is_there else _taking(table, "path", pictures[0])
+
+
+def _by_usual_name(table: Table, role: str, wanted: Wanted) -> Table:
+    for names in _USUAL_NAMES.get(role, []):
+        keys = set(map(_key, names.split()))
+        found = [each for each in table.schema.names if _key(each) in keys and each not in table.roles.values()]
+        if len(found) == 1:
+            return _taking(table, role, found[0])
+        if found:
+            doubt = f"{table.name}: the {role} could be in any of {listed(found)}; name one with --column {role}=NAME"
+            if role in wanted.required:
+                raise UnskewError(doubt)
+            warn(f"{doubt}.")
+            break
+    return table
+
+
+def _from_one_hot(table: Table, task: Task | None) -> Table:
+    """A column for each class, holding 0 or 1, as Roboflow exports it."""
+    others = [each for each in table.schema.names if each not in table.roles.values() and fold(each) != "unlabeled"]
+    is_roboflow = table.name.endswith(_ONE_HOT_FILE)
+    columns = others if is_roboflow else list(filter(Vocabulary.of_classes(task).find, others))
+    first, table = table.peek()
+    marks = Vocabulary({"0": "off", "false": "off", "": "off", "1": "on", "true": "on"})
+
+    def mark(row: Row, column: str) -> str | None:
+        return marks.find(cell_text(row.cells.get(column)))
+
+    def label(row: Row) -> str | None:
+        if odd := [column for column in columns if not mark(row, column)]:
+            raise UnskewError(f"{row.place}: in a one-hot table, the cell under {odd[0]!r} must be 0 or 1")
+        # Several classes make a label that no task has, so each command treats it as it does any unknown label.
+        return " + ".join(column for column in columns if mark(row, column) == "on") or None
+
+    if len(columns) < 2 or first is None or not all(mark(first, column) for column in columns):
+        return table
+    notice(f"{table.name}: a one-hot table; taking the label from the columns {listed(columns)}.")
+    return table.deriving("label", label)

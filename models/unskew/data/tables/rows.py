@@ -1,0 +1,114 @@
+"""A table, whatever it was read from."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any, Self
+
+import pyarrow as pa
+
+from unskew.data.paths import PathResolver
+from unskew.data.sources import HeldImage
+from unskew.data.storage import Located, Stamp
+from unskew.data.values import cell_text, means_no_value
+from unskew.errors import UnskewError, listed
+from unskew.support.names import fold
+
+_HOLDS_PICTURES = {b"unskew.pictures": b"true"}
+
+
+@dataclass(slots=True)
+class Row:
+    """`place` names the file and line, for messages. `number` is the position in its table, from 0.
+
+    `paths` resolves the paths in its cells. A row that stands for a file in a folder has that file as `found`.
+    """
+
+    place: str
+    number: int | None
+    cells: dict[str, Any]
+    paths: PathResolver | None = None
+    found: Located | None = None
+    stamp: Stamp | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    """`rows` streams, and can be read once. `roles` maps roles, such as `label`, to the columns that hold them.
+
+    The columns of a text file or a workbook are all strings. A cell that holds a picture is a `HeldImage`.
+    """
+
+    name: str
+    kind: str
+    schema: pa.Schema
+    rows: Iterator[Row]
+    roles: Mapping[str, str] = field(default_factory=dict)
+
+    def column(self, name: str) -> str | None:
+        """The table's own spelling of a column's name."""
+        return next((column for column in self.schema.names if fold(column) == fold(name)), None)
+
+    @property
+    def picture_columns(self) -> list[str]:
+        return [each.name for each in self.schema if each.metadata == _HOLDS_PICTURES]
+
+    def text(self, row: Row, role: str) -> str:
+        """Empty if the cell is, or if no column has the role."""
+        return cell_text(row.cells.get(self.roles[role])) if role in self.roles else ""
+
+    def image(self, row: Row, role: str = "path") -> Located | None:
+        if role == "path" and row.found is not None:
+            return row.found
+        if isinstance(cell := row.cells.get(self.roles.get(role, "")), HeldImage):
+            return cell
+        text = self.text(row, role)
+        return row.paths.image(text) if row.paths and text and not means_no_value(text) else None
+
+    def peek(self) -> tuple[Row | None, Self]:
+        first = next(self.rows, None)
+        return first, replace(self, rows=chain([first] if first else [], self.rows))
+
+    def deriving(self, role: str, value: Callable[[Row], str | None]) -> Self:
+        """Put text in the role's column, or in a new one that is named after the role."""
+        column = self.roles.get(role) or self.column(role) or role
+        others = [each for each in self.schema if each.name != column]
+
+        def rows() -> Iterator[Row]:
+            for row in self.rows:
+                row.cells[column] = value(row)
+                yield row
+
+        schema = pa.schema([*others, pa.field(column, pa.string())])
+        return replace(self, schema=schema, rows=rows(), roles={**self.roles, role: column})
+
+
+def picture_field(name: str) -> pa.Field:
+    return pa.field(name, pa.string(), metadata=_HOLDS_PICTURES)
+
+
+def text_schema(columns: Sequence[str]) -> pa.Schema:
+    return pa.schema([(column, pa.string()) for column in columns])
+
+
+def check_names(columns: Sequence[str], name: str) -> None:
+    seen = set()
+    for column in columns:
+        if fold(column) in seen:
+            raise UnskewError(f"{name}: the column {column!r} appears twice; rename one")
+        seen.add(fold(column))
+
+
+def concatenated(name: str, tables: Sequence[Table]) -> Table:
+    """A row lacks the cells of the columns that only other tables have."""
+    roles: dict[str, str] = {}
+    for table in tables:
+        for role, column in table.roles.items():
+            if roles.setdefault(role, column) != column:
+                raise UnskewError(f"{table.name}: its {role} is in {column!r}, and the others' in {roles[role]!r}")
+    try:
+        schema = pa.unify_schemas([table.schema for table in tables], promote_options="permissive")
+    except pa.ArrowException as error:
+        raise UnskewError(f"{listed([table.name for table in tables], 3)}: their columns differ: {error}") from error
+    check_names(schema.names, name)
+    return Table(name, tables[0].kind, schema, chain.from_iterable(table.rows for table in tables), roles)

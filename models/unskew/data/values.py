@@ -1,0 +1,78 @@
+"""What a cell means, whichever program spelled it."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Self
+from unicodedata import normalize
+
+import numpy as np
+
+from unskew.support.names import fold
+from unskew.support.notices import warn
+from unskew.task import Task
+
+# What R, pandas, Excel and databases write for no value. "None" is not here, since it is a common value of its own.
+_NO_VALUE = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N"})
+_WHOLE_NUMBER = re.compile(r"(-?[0-9]+)[.,]0{1,2}")
+
+
+def cell_text(value: object) -> str:
+    """Trimmed text. NaN is empty, a whole number has no fraction, and a list of one value is that value."""
+    match value:
+        case str():
+            return value.strip()
+        case None:
+            return ""
+        case float() | np.floating():
+            return "" if np.isnan(value) else str(int(value)) if float(value).is_integer() else str(value)
+        case bytes():
+            return value.decode(errors="replace").strip()
+        case [] | [_]:
+            return cell_text(next(iter(value), None))
+        case list() | dict():
+            return json.dumps(value, ensure_ascii=False, default=str)
+    return str(value).strip()
+
+
+def means_no_value(text: str) -> bool:
+    return text in _NO_VALUE
+
+
+def without_zero_fraction(text: str) -> str:
+    """One empty cell makes a data frame write a column of whole numbers as `1.0`."""
+    return match[1] if (match := _WHOLE_NUMBER.fullmatch(text)) else text
+
+
+class Vocabulary:
+    """The names that a column's cells may mean. `known` maps folded spellings to names."""
+
+    def __init__(self, known: Mapping[str, str]) -> None:
+        self._names = {without_zero_fraction(key): name for key, name in known.items()} | dict(known)
+        self._reported: set[str] = set()
+
+    @classmethod
+    def of_classes(cls, task: Task | None) -> Self:
+        return cls(task.label_lookup() if task else {})
+
+    @classmethod
+    def of_attributes(cls, task: Task | None) -> Self:
+        values = [value for kind in task.attributes.values() for value in kind] if task else []
+        return cls({fold(value): value for value in reversed(values)})
+
+    def find(self, text: str) -> str | None:
+        key = fold(text)
+        return self._names.get(key) or self._names.get(without_zero_fraction(key))
+
+    def adopt(self, text: str) -> str:
+        """The known name, or else the first way in which this one was written."""
+        return self.find(text) or self._names.setdefault(without_zero_fraction(fold(text)), normalize("NFC", text))
+
+    def given(self, text: str, place: str) -> str | None:
+        """The text, or None if it stands for no value. A known name such as `NA` stands for itself."""
+        if not means_no_value(text) or self.find(text):
+            return text or None
+        if text not in self._reported:
+            self._reported.add(text)
+            warn(f"{place}: {text!r} counts as an empty cell, here and below. If it is a value, name it in the task.")
+        return None
