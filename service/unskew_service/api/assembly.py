@@ -12,20 +12,25 @@ from unskew_service.api.errors import EXPECTED_ERRORS, error_reply
 from unskew_service.api.feedback import monitoring_router
 from unskew_service.api.huggingface import huggingface_routes
 from unskew_service.api.native import native_routes
+from unskew_service.api.page import page_routes
 
 # BentoML serves these. With its copy of Swagger UI, the page needs no network.
 _SCRIPT, _STYLE, _ICON = (
     f"static_content/{name}" for name in ("swagger-ui-bundle.js", "swagger-ui.css", "favicon-light-32x32.png")
 )
-_BENTOML_PATHS = frozenset({"/schema.json", f"/{_SCRIPT}", f"/{_STYLE}", f"/{_ICON}"})
+_ASSET_PATHS = frozenset({f"/{_SCRIPT}", f"/{_STYLE}", f"/{_ICON}"})
+_BENTOML_PATHS = _ASSET_PATHS | {"/schema.json"}
+# A browser sends no key when it opens a page. These say nothing of the model, and the pages then ask for the key.
+PAGE_PATHS = _ASSET_PATHS | {"/", "/docs", "/openapi.json", "/ui", "/ui/"}
 
 
 def build_api(context: Context) -> FastAPI:
     routers = [native_routes(context), huggingface_routes(context), embedding_routes(context)]
-    routers.append(monitoring_router(lambda: context.monitor))
+    routers += [monitoring_router(lambda: context.monitor), page_routes(context)]
     api = FastAPI(
         title="unskew",
         summary="Debiased zero-shot image classification.",
+        description="To try the model on photos without writing a request, open [the page at /ui](ui).",
         version=__version__,
         docs_url=None,
         redoc_url=None,
@@ -43,13 +48,23 @@ def build_api(context: Context) -> FastAPI:
             swagger_js_url=_SCRIPT,
             swagger_css_url=_STYLE,
             swagger_favicon_url=_ICON,
+            swagger_ui_parameters={"tryItOutEnabled": True},
         )
 
     @api.get("/docs.json", include_in_schema=False)
     async def openapi_where_bentoml_has_it() -> dict[str, Any]:
         return api.openapi()
 
+    if context.settings.api_key:
+        _declare_key(api)
     return api
+
+
+def _declare_key(api: FastAPI) -> None:
+    """The gate checks the key. This gives /docs its Authorize button; FastAPI keeps the document that it has made."""
+    document = api.openapi()
+    document["components"]["securitySchemes"] = {"API key": {"type": "http", "scheme": "bearer"}}
+    document["security"] = [{"API key": []}]
 
 
 def served_paths(api: FastAPI) -> frozenset[str]:

@@ -74,11 +74,14 @@ def validated(model: type[M], fields: dict[str, Any]) -> M:
         raise UnskewError(describe_invalid(error)) from None
 
 
-def json_body(model: type[BaseModel], **other_content: dict[str, Any]) -> dict[str, Any]:
-    """A route's `openapi_extra`. Definitions are written in place, where the document's references cannot reach."""
+def json_body(model: type[BaseModel], example: dict[str, Any], **other_content: dict[str, Any]) -> dict[str, Any]:
+    """A route's `openapi_extra`. Definitions are written in place, where the document's references cannot reach.
+
+    /docs opens on the first kind of content, and sends `example` as it stands.
+    """
     schema = model.model_json_schema()
-    content = {"application/json": {"schema": _inlined(schema, schema.pop("$defs", {}))}}
-    return {"requestBody": {"required": True, "content": content | other_content}}
+    content = {"application/json": {"schema": _inlined(schema, schema.pop("$defs", {})), "example": example}}
+    return {"requestBody": {"required": True, "content": other_content | content}}
 
 
 def _inlined(node: Any, definitions: dict[str, Any]) -> Any:

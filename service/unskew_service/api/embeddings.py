@@ -59,7 +59,7 @@ def embedding_routes(context: Context) -> APIRouter:
         "/v1/embeddings",
         response_model=Embeddings,
         responses=documented(400, 401, 413, 429, model=OpenAIError),
-        openapi_extra=json_body(EmbeddingsRequest),
+        openapi_extra=json_body(EmbeddingsRequest, {"model": "raw", "input": ["a photo of a cat"]}),
     )
     async def embeddings(request: Request) -> Response:
         """A unit vector for each sentence or image."""

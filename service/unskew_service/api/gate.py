@@ -13,12 +13,12 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from unskew_service import limits, metrics
+from unskew_service.api.assembly import PAGE_PATHS
 from unskew_service.api.errors import error_reply
 from unskew_service.limits import Allowance, BusyError
 
 _HEALTH_PATHS = frozenset({"/livez", "/healthz", "/readyz", "/health", "/metrics"})
-_KEYLESS_PAGE = "/ui"
-_MODEL_PATHS = frozenset({"/", "/v1/classify", "/v1/explain", "/v1/embeddings", "/embeddings"})
+_MODEL_PATHS = frozenset({"/", "/v1/classify", "/v1/explain", "/v1/embeddings", "/embeddings", "/ui/picture"})
 
 
 class Gate:
@@ -57,7 +57,7 @@ class Gate:
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, headers = scope["path"], Headers(scope=scope)
-        if path != _KEYLESS_PAGE:
+        if path not in PAGE_PATHS or scope["method"] not in ("GET", "HEAD"):
             self._check_key(headers.get("authorization", ""))
         if path not in self._paths:
             # Refused here, because BentoML's metrics would keep a series for every path that reached them.

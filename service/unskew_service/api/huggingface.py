@@ -12,7 +12,7 @@ from unskew_service.api.bodies import Labels, json_body, read_fields, validated
 from unskew_service.api.context import Context
 from unskew_service.api.errors import documented
 from unskew_service.api.native import describe_model
-from unskew_service.api.schemas import Image
+from unskew_service.api.schemas import GREY_PIXEL, Image
 from unskew_service.inference.labels import HeadName
 from unskew_service.limits import MAX_SENTENCE_LENGTH
 
@@ -67,7 +67,7 @@ def huggingface_routes(context: Context) -> APIRouter:
         "/",
         response_model=list[LabelScore],
         responses=documented(400, 401, 413, 429),
-        openapi_extra=json_body(ZeroShotRequest),
+        openapi_extra=json_body(ZeroShotRequest, {"inputs": GREY_PIXEL}),
     )
     async def zero_shot_image_classification(request: Request) -> Response:
         """Every label's probability, best first."""

@@ -9,6 +9,9 @@ from unskew_service.api.bodies import Labels, json_body
 from unskew_service.inference.labels import HeadName
 from unskew_service.monitoring.entries import checked_attribute, checked_id
 
+# A PNG in base64, for examples that can be sent.
+GREY_PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg=="
+
 
 def _bytes_or_string(image: Any) -> bytes | str:
     if not isinstance(image, bytes | str):
@@ -61,7 +64,8 @@ def image_request(model: type[BaseModel]) -> dict[str, Any]:
     """The `openapi_extra` of a route that takes its image as the raw body, in a form or in JSON."""
     file, schema = {"type": "string", "format": "binary"}, model.model_json_schema()
     options = {name: field for name, field in schema["properties"].items() if name != "image"}
-    form = schema | {"properties": {"image": file} | options}
+    # The form takes the options too, but /docs would fill them with placeholders, which override the query.
+    form = {"type": "object", "required": ["image"], "properties": {"image": file}}
     content: dict[str, Any] = {"multipart/form-data": {"schema": form}, "application/octet-stream": {"schema": file}}
     query = [{"name": name, "in": "query", "schema": field} for name, field in options.items()]
-    return json_body(model, **content) | {"parameters": query}
+    return json_body(model, {"image": GREY_PIXEL}, **content) | {"parameters": query}

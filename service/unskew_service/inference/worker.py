@@ -1,6 +1,7 @@
 """One worker process's model and the threads around it: what every route answers with."""
 
 import asyncio
+import hashlib
 import io
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -10,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from unskew.bundle import Bundle
-from unskew.data.images import decode
+from unskew.data.images import data_url, decode
 from unskew.errors import UnskewError
 from unskew.head import Head
 from unskew.heatmaps import OVERLAY_SIDE, Attribution, Explainer, overlay
@@ -76,6 +77,16 @@ class Worker:
                 return Explained(explanation, box, None)
             png = await asyncio.wrap_future(self._painter.submit(_paint, image, box, explanation.heatmap))
             return Explained(explanation, box, png)
+
+    async def preview(self, image: bytes, side: int) -> tuple[str, tuple[int, int], str]:
+        """A small upright copy as a data: URL, the upright original's size, and the content's SHA-256."""
+
+        def make() -> tuple[str, tuple[int, int], str]:
+            picture = decode(image, side)
+            return data_url(picture.image, side), picture.size, hashlib.sha256(image).hexdigest()
+
+        with self._explanations.one():
+            return await asyncio.wrap_future(self._painter.submit(make))
 
     async def is_healthy(self) -> bool:
         """A failed run may have been one image's fault or the device's, so try the device again."""

@@ -17,7 +17,7 @@ MAX_ID_LENGTH = 512
 MAX_ATTRIBUTE_LENGTH = 100
 
 AttributeSource = Literal["supplied", "inferred", "none"]
-Status = Literal["recorded", "corrected", "unchanged", "unknown_id", "unknown_label", "invalid"]
+Status = Literal["recorded", "corrected", "withdrawn", "unchanged", "unknown_id", "unknown_label", "invalid"]
 
 
 class ConflictError(UnskewError):
@@ -99,11 +99,12 @@ class LogEntry:
 
 @dataclass(frozen=True)
 class Feedback:
-    """A `label` of None says that the image belonged to no class."""
+    """A `label` of None says that the image belonged to no class. `withdraw` takes earlier feedback back."""
 
     id: str
     label: str | None
     attribute: str | None = None
+    withdraw: bool = False
 
 
 @dataclass(frozen=True)
@@ -167,14 +168,13 @@ def _parse_feedback(item: Any) -> Feedback | FeedbackOutcome:
     try:
         id = checked_id(item.get("id"))
         label, attribute = _checked_text(item.get("label"), "label", MAX_ID_LENGTH), item.get("attribute")
-        none_of_these = item.get("none_of_these")
-        if not isinstance(none_of_these, bool | None):
-            raise UnskewError("none_of_these must be true or false")
-        if id is None or (label is None and not none_of_these):
+        none_of_these, withdraw = (_checked_flag(item.get(name), name) for name in ("none_of_these", "withdraw"))
+        statements = (label is not None) + none_of_these + withdraw
+        if id is None or not statements:
             raise UnskewError(f"the {'id' if id is None else 'label'} is missing")
-        if label is not None and none_of_these:
-            raise UnskewError("give a label or none_of_these, not both")
-        return Feedback(id, label, checked_attribute(attribute))
+        if statements > 1:
+            raise UnskewError("give only one of label, none_of_these and withdraw")
+        return Feedback(id, label, checked_attribute(attribute), withdraw)
     except UnskewError as error:
         return FeedbackOutcome(id, "invalid", str(error))
 
@@ -185,6 +185,12 @@ def checked_id(value: object) -> str | None:
 
 def checked_attribute(value: object) -> str | None:
     return _checked_text(value, "attribute", MAX_ATTRIBUTE_LENGTH)
+
+
+def _checked_flag(value: object, name: str) -> bool:
+    if not isinstance(value, bool | None):
+        raise UnskewError(f"{name} must be true or false")
+    return bool(value)
 
 
 def _checked_text(value: object, name: str, max_length: int) -> str | None:

@@ -82,6 +82,8 @@ def class_named(item: Feedback, row: Row, model: ModelInfo) -> str | None:
 
 def apply_feedback(item: Feedback, row: dict[str, Any], model: ModelInfo, groups: AttributeGroups) -> FeedbackOutcome:
     """Write one item of feedback into `row`."""
+    if item.withdraw:
+        return _withdraw(row, groups)
     label = class_named(item, row, model)
     # In a spreadsheet, people type it where the class would go.
     if label is None and item.label is not None and fold(item.label) != fold("none of these"):
@@ -98,3 +100,13 @@ def apply_feedback(item: Feedback, row: dict[str, Any], model: ModelInfo, groups
         group = groups.group_of(new_attribute)
         row |= {"true_attribute": new_attribute, "group_attribute": group, "attribute_source": "supplied"}
     return outcome
+
+
+def _withdraw(row: dict[str, Any], groups: AttributeGroups) -> FeedbackOutcome:
+    if not row["labelled_at"]:
+        return FeedbackOutcome(row["id"], "unchanged")
+    as_logged = new_row(entry_of(row), groups)
+    # A fit may have seen the label, so the time at which it first came stays.
+    first = row["first_labelled_at"] or row["labelled_at"]
+    row |= {name: as_logged.get(name) for name in LABEL_COLUMNS} | {"first_labelled_at": first}
+    return FeedbackOutcome(row["id"], "withdrawn")

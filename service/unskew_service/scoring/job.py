@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from tqdm import tqdm
+
 from unskew.errors import UnskewError
 from unskew.support.notices import notice, progress
 from unskew_service.scoring.engines import Engine
@@ -53,7 +55,8 @@ def score_parts(engine: Engine, output: Output, job: ScoringJob, parts: Sequence
 def _with_progress(steps: Iterable[Step], job: ScoringJob, weight: int) -> int:
     """Take all steps and count their images. How many images shards hold is estimated from the bytes read so far."""
     images = done = 0
-    with progress(None, "Scoring", weight if job.kind == "images" else None) as bar:
+    bar: tqdm[None] = progress(None, "Scoring", weight if job.kind == "images" else None)
+    with bar:
         for step in steps:
             images, done = images + step.images, done + step.weight
             bar.total = max(images, round(images * weight / max(done, 1)))

@@ -223,3 +223,11 @@ def test_a_url_that_cannot_be_a_store_is_refused(url):
 @pytest.mark.parametrize("url", ["postgresql://u:secret@127.0.0.1/d", "postgres://u@127.0.0.1/d?password=secret"])
 def test_the_location_hides_a_password(url):
     assert "secret" not in PredictionLog(url).location
+
+
+def test_a_withdrawn_label_leaves_the_row_as_it_was_logged(log):
+    log.add(MODEL, [entry("a"), entry("b", supplied="SAND")])
+    logged, empty = log.records(["a", "b"]), report(log).to_dict()
+    statuses(log, ("a", "circle", "sand"), ("b", None, "grass"))
+    assert statuses(log, *((id, None, None, True) for id in "aba")) == ["withdrawn", "withdrawn", "unchanged"]
+    assert (log.records(["a", "b"]), report(log).to_dict()) == (logged, empty)

@@ -28,7 +28,7 @@ WAYS_TO_SEND = {
 def test_however_it_is_sent_an_image_scores_as_in_the_library(server, library, tiny_bundle, way):
     reply = server.client.post("/v1/classify", **WAYS_TO_SEND[way]).json()
     assert reply.pop("id")
-    assert reply == {**vars(library(PHOTO)), "model": Bundle.open(tiny_bundle).id, "head": "main"}
+    assert reply == {**library(PHOTO).to_dict(), "model": Bundle.open(tiny_bundle).id, "head": "main"}
 
 
 def test_options_go_in_the_query_the_form_or_the_json(server, tiny_bundle):

@@ -5,9 +5,9 @@ import pytest
 
 from tests.service.serving.calls import KEY, PHOTO, b64, refusal
 
-OPEN = ["/livez", "/healthz", "/readyz", "/health", "/metrics", "/ui"]
-PAGES = ["/", "/docs", "/openapi.json", "/docs.json", "/schema.json", "/info", "/v1/model", "/v1/models", "/v1/groups"]
-POSTS = ["/", "/v1/classify", "/v1/explain", "/v1/embeddings", "/embeddings", "/v1/feedback"]
+OPEN = ["/livez", "/healthz", "/readyz", "/health", "/metrics", "/ui", "/", "/docs", "/openapi.json"]
+PAGES = ["/docs.json", "/schema.json", "/info", "/v1/model", "/v1/models", "/v1/groups"]
+POSTS = ["/", "/v1/classify", "/v1/explain", "/v1/embeddings", "/embeddings", "/v1/feedback", "/ui/picture"]
 
 
 def name_image(server, name):
@@ -20,10 +20,10 @@ def name_image(server, name):
     ]
 
 
-def test_all_but_the_health_checks_metrics_and_ui_need_the_key(guarded):
+def test_all_but_the_health_checks_metrics_and_pages_need_the_key(guarded):
     with httpx.Client(base_url=guarded.url, timeout=120) as stranger:
         assert {stranger.get(path).status_code for path in OPEN} == {200}
-        assert {stranger.get(path).status_code for path in [*PAGES, "/ui/", "/readyz/x", "/nothing"]} == {401}
+        assert {stranger.get(path).status_code for path in [*PAGES, "/ui/x", "/readyz/x", "/nothing"]} == {401}
         assert {stranger.post(path, content=PHOTO).status_code for path in POSTS} == {401}
     assert {guarded.client.get(path).status_code for path in PAGES} == {200}
 

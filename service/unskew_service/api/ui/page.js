@@ -1,111 +1,226 @@
 "use strict";
 
 const REFRESH_MS = 5000;
+const SAVE_TIMEOUT_MS = 20000;
 const SCORES_SHOWN = 5;
-const CANVAS_SIDE = 900;
+const PHOTOS_KEPT = 50;
+const THUMBNAIL_SIDE = 144;
 // The colours of the PNG overlay.
 const COLOURS = [[10, 10, 60], [120, 30, 130], [230, 80, 60], [255, 190, 40], [255, 255, 190]];
+// The values of two options. No class or attribute begins with a space.
+const NO_CLASS = " none";
+const NEW_VALUE = " new";
 
-const $ = (selector) => document.querySelector(selector);
+const $ = (selector, within = document) => within.querySelector(selector);
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
-const state = { key: "", model: null, predictionId: null, upload: 0 };
+// `photos` maps an id to { id, name, thumbnail, verdict, labels }, oldest first. `labels` ends with the one that stands.
+const state = { key: sessionStorage.getItem("unskew key") ?? "", model: null, photos: new Map(), queue: Promise.resolve() };
 
 // Text from the service only ever becomes text nodes.
-function element(tag, ...children) {
-  const made = document.createElement(tag);
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
   made.append(...children);
   return made;
 }
 
+function say(place, text, isError = false) {
+  place.textContent = text;
+  place.classList.toggle("error", isError);
+}
+
 // Paths are relative, so that the page also works behind a proxy's prefix.
-async function call(path, body, headers = {}) {
+async function call(path, body, signal) {
+  const headers = { "Content-Type": "application/octet-stream" };
   if (state.key) headers.Authorization = `Bearer ${state.key}`;
-  const reply = await fetch(path, { method: body ? "POST" : "GET", body, headers });
-  if (reply.ok) return reply;
+  const reply = await fetch(path, { method: body ? "POST" : "GET", body, headers, signal }).catch(() => {
+    throw new Error("the service did not answer");
+  });
+  if (reply.ok) return reply.json();
   if (reply.status === 401) {
     $("#key-form").hidden = false;
     $("main").hidden = true;
     throw new Error(state.key ? "That key was refused." : "");
   }
   const problem = await reply.json().catch(() => ({}));
-  throw new Error(problem.error ?? `The service answered ${reply.status}.`);
+  throw new Error(problem.error ?? `the service answered ${reply.status}`);
 }
 
-const callJson = async (...request) => (await call(...request)).json();
-
-async function showingErrors(action) {
-  $("#error").hidden = true;
-  try {
-    await action();
-  } catch (error) {
-    $("#error").textContent = error.message;
-    $("#error").hidden = !error.message;
-  }
+function showError(message) {
+  Object.assign($("#error"), { textContent: message, hidden: !message });
 }
+
+const attributeValues = () => Object.keys(Object.values(state.model.task.attributes)[0] ?? {});
+const historyKey = () => `unskew photos ${state.model.id}`;
 
 async function start() {
-  const model = (state.model = await callJson("v1/model"));
+  try {
+    state.model = await call("v1/model");
+  } catch (error) {
+    return showError(error.message);
+  }
+  const { model } = state;
+  const firstFew = (names) => names.slice(0, 8).join(", ") + (names.length > 8 ? ` and ${names.length - 8} more` : "");
+  showError("");
+  sessionStorage.setItem("unskew key", state.key);
   $("#model").textContent = `${model.task.name} · ${model.method} · ${model.id} · ${model.device}, ${model.precision}`;
-  $("#main h2").textContent = model.method === "plain" ? "Served (not debiased)" : "Debiased";
-  $("#label").replaceChildren(new Option("choose", ""), ...model.classes.map((name) => new Option(name, name)));
-  const [values = {}] = Object.values(model.task.attributes);
-  $("#attributes").replaceChildren(...Object.keys(values).map((value) => new Option(value, value)));
+  $("#classes").textContent = `The model chooses among ${firstFew(model.classes)}. It reads JPEG, PNG, WebP, HEIC, TIFF and more.`;
+  const examples = attributeValues().length ? `: here, ${firstFew(attributeValues())}` : ", such as the background";
+  $("#attribute-help").textContent = `The attribute is something in the photo that should not sway the answer${examples}.`;
+  $("#cards").replaceChildren();
+  state.photos = new Map(JSON.parse(sessionStorage.getItem(historyKey()) ?? "[]"));
+  for (const photo of state.photos.values()) fillCard(newCard(photo.name), photo);
   $("#key-form").hidden = true;
   $("main").hidden = false;
   await refreshGroups();
 }
 
-async function classify(file) {
-  const upload = ++state.upload;
-  const route = "heatmap" in state.model.encoder.graphs ? "v1/explain" : "v1/classify";
-  const send = (query) => callJson(route + query, file, { "Content-Type": "application/octet-stream" });
-  $("#result").hidden = true;
-  $("#busy").textContent = `Classifying ${file.name}…`;
+function keepHistory() {
+  for (const card of [...$("#cards").children].slice(PHOTOS_KEPT)) {
+    state.photos.delete(card.dataset.id);
+    card.remove();
+  }
+  sessionStorage.setItem(historyKey(), JSON.stringify([...state.photos]));
+}
+
+function take([...files]) {
+  if (!files.length || $("main").hidden) return;
+  showError(files.length > PHOTOS_KEPT ? `Only the first ${PHOTOS_KEPT} files were taken; use unskew score for more.` : "");
+  const taken = files.slice(0, PHOTOS_KEPT).reverse().map((file) => [file, newCard(file.name)]).reverse();
+  for (const details of document.querySelectorAll("#cards details")) details.open = false;
+  $("details", taken[0][1]).open = true;
+  for (const [file, card] of taken) {
+    say($(".verdict", card), "Classifying…");
+    // One at a time, since a worker takes only so many explanations at once.
+    state.queue = state.queue
+      .then(() => classify(file, card))
+      .catch((error) => say($(".verdict", card), `Not classified: ${error.message}`, true));
+  }
+}
+
+function newCard(name) {
+  const card = $("#card").content.firstElementChild.cloneNode(true);
+  $("h3", card).textContent = card.ariaLabel = name;
+  $("#cards").prepend(card);
+  $("#history").hidden = false;
+  return card;
+}
+
+async function classify(file, card) {
+  const { id, url, size } = await call("ui/picture", file);
+  const hasMaps = "heatmap" in state.model.encoder.graphs;
+  const hasPlain = hasMaps && "plain" in state.model.heads;
+  const main = await call(`v1/${hasMaps ? "explain" : "classify"}?id=${id}`, file);
+  const plain = hasPlain ? await call("v1/explain?plain=true", file) : null;
+  const picture = element("img", { src: url });
+  await picture.decode();
+  showAnswer($(".main", card), state.model.method === "plain" ? "Served" : "Debiased", main, picture, size);
+  showAnswer($(".plain", card), "Plain zero-shot", plain, picture, size);
+  $("details", card).hidden = false;
+  $("details .note", card).hidden = !hasMaps;
+
+  // The same object for a photo that comes again, so that a save which is under way still reaches its history.
+  const photo = state.photos.get(id) ?? { id, labels: [] };
+  Object.assign(photo, { name: file.name, thumbnail: thumbnailOf(picture), verdict: verdictOf(main) });
+  $(`#cards [data-id="${id}"]`)?.remove();
+  state.photos.delete(id);
+  state.photos.set(id, photo);
+  fillCard(card, photo);
+  keepHistory();
+  await refreshGroups();
+}
+
+function verdictOf({ label, scores, decision, candidates }) {
+  if (decision === "unsure") return `Unsure: ${candidates.join(" or ")}. A person should decide.`;
+  if (decision === "none_of_these") return `None of these. The nearest class is ${label}.`;
+  return `Accepted: ${label}, ${percent(scores[label])}.`;
+}
+
+function fillCard(card, photo) {
+  const form = $("form", card);
+  const { label, attribute, other, undo } = form.elements;
+  const options = (names) => names.map((name) => new Option(name, name));
+  card.dataset.id = photo.id;
+  Object.assign($("img", card), { src: photo.thumbnail, hidden: false });
+  say($(".verdict", card), photo.verdict);
+  $(".id", card).textContent = `id ${photo.id}`;
+  label.append(new Option("choose", ""), ...options(state.model.classes), new Option("none of these", NO_CLASS));
+  attribute.append(new Option("not given", ""), ...options(attributeValues()), new Option("a new value…", NEW_VALUE));
+  attribute.onchange = () => {
+    other.required = attribute.value === NEW_VALUE;
+    other.parentElement.hidden = !other.required;
+  };
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    save(photo, [...photo.labels, { label: label.value, attribute: other.required ? other.value.trim() : attribute.value }]);
+  };
+  undo.onclick = () => save(photo, photo.labels.slice(0, -1));
+  form.hidden = false;
+  showLabel(form, photo);
+}
+
+function showLabel(form, photo) {
+  const { label, attribute, other, undo } = form.elements;
+  const saved = photo.labels.at(-1) ?? { label: "", attribute: "" };
+  const isListed = ["", ...attributeValues()].includes(saved.attribute);
+  label.value = saved.label;
+  [attribute.value, other.value] = isListed ? [saved.attribute, ""] : [NEW_VALUE, saved.attribute];
+  attribute.onchange();
+  if (!saved.label && document.activeElement === undo) label.focus();
+  undo.disabled = !saved.label;
+  const named = [saved.label === NO_CLASS ? "none of these" : saved.label, saved.attribute].filter(Boolean).join(" / ");
+  say($("output", form), saved.label ? `Saved as ${named}.` : "No label is saved.");
+}
+
+// Make the last of `labels` the photo's label. The history changes only once the service has confirmed it.
+const saving = new Set();
+async function save(photo, labels) {
+  if (saving.has(photo)) return;
+  const form = () => $(`#cards [data-id="${photo.id}"] form`);
+  const [{ id }, wanted] = [photo, labels.at(-1)];
+  // Withdrawn first, or an attribute that was given earlier would stay.
+  const items = [{ id, withdraw: true }];
+  if (wanted) items.push({ id, ...wanted, ...(wanted.label === NO_CLASS && { label: null, none_of_these: true }) });
+  saving.add(photo);
+  say($("output", form()), "Saving…");
   try {
-    const [main, plain, picture] = await Promise.all([
-      send(""),
-      route === "v1/explain" && "plain" in state.model.heads ? send("?plain=true") : null,
-      // The service reads formats, such as HEIC, that a browser may not: the map is then shown alone.
-      createImageBitmap(file).catch(() => null),
-    ]);
-    if (upload !== state.upload) return;
-    showAnswer($("#main"), main, picture);
-    showAnswer($("#plain"), plain, picture);
-    state.predictionId = main.id;
-    $("#feedback").reset();
-    $("#outcome").textContent = "";
-    $("#result").hidden = false;
+    const outcomes = await call("v1/feedback", JSON.stringify(items), AbortSignal.timeout(SAVE_TIMEOUT_MS));
+    if (!outcomes[0].error) photo.labels = !wanted || !outcomes[1].error ? labels : [];
+    keepHistory();
+    const refused = outcomes.find((outcome) => outcome.error);
+    if (refused) throw new Error(refused.error);
+    showLabel(form(), photo);
+  } catch (error) {
+    say($("output", form()), `Not saved: ${error.message}. Try again.`, true);
   } finally {
-    if (upload === state.upload) $("#busy").textContent = "";
+    saving.delete(photo);
   }
   await refreshGroups();
 }
 
-function showAnswer(figure, answer, picture) {
+function showAnswer(figure, title, answer, picture, [width, height]) {
   figure.hidden = !answer;
   if (!answer) return;
-  figure.querySelector(".answer").textContent = answer.label;
+  $("figcaption", figure).textContent = `${title}: ${answer.label}`;
   const best = Object.entries(answer.scores).sort((a, b) => b[1] - a[1]).slice(0, SCORES_SHOWN);
-  figure.querySelector("ol").replaceChildren(
+  $("ol", figure).replaceChildren(
     ...best.map(([label, value]) =>
-      element("li", element("span", label), Object.assign(element("progress"), { value }), element("span", percent(value))),
+      element("li", {}, element("span", {}, label), element("progress", { value, ariaHidden: "true" }), element("span", {}, percent(value))),
     ),
   );
-  const canvas = figure.querySelector("canvas");
-  canvas.ariaLabel = `What speaks for ${answer.label}`;
-  paint(canvas, picture, answer);
+  const ariaLabel = answer.heatmap ? `What speaks for ${answer.label}` : "The photo";
+  const context = Object.assign($("canvas", figure), { width: picture.width, height: picture.height, ariaLabel }).getContext("2d");
+  context.drawImage(picture, 0, 0);
+  if (!answer.heatmap) return;
+  const [left, top, right, bottom] = answer.box;
+  context.scale(picture.width / width, picture.height / height);
+  context.drawImage(heatLayer(answer.heatmap), left, top, right - left, bottom - top);
 }
 
-function paint(canvas, picture, { heatmap, box = [0, 0, 1, 1] }) {
-  const [left, top, right, bottom] = box;
-  const [width, height] = picture ? [picture.width, picture.height] : [left + right, top + bottom];
-  const scale = CANVAS_SIDE / Math.max(width, height);
-  canvas.width = Math.ceil(width * scale);
-  canvas.height = Math.ceil(height * scale);
-  const context = canvas.getContext("2d");
-  context.scale(scale, scale);
-  if (picture) context.drawImage(picture, 0, 0);
-  if (heatmap) context.drawImage(heatLayer(heatmap), left, top, right - left, bottom - top);
+function thumbnailOf(picture) {
+  const scale = THUMBNAIL_SIDE / Math.max(picture.width, picture.height);
+  const canvas = element("canvas", { width: Math.ceil(picture.width * scale), height: Math.ceil(picture.height * scale) });
+  canvas.getContext("2d").drawImage(picture, 0, 0, canvas.width, canvas.height);
+  return canvas.toDataURL("image/jpeg", 0.7);
 }
 
 function heatLayer(heatmap) {
@@ -119,55 +234,54 @@ function heatLayer(heatmap) {
   return layer;
 }
 
-async function sendFeedback() {
-  const item = { id: state.predictionId, label: $("#label").value, attribute: $("#attribute").value };
-  const { status } = await callJson("v1/feedback", JSON.stringify(item), { "Content-Type": "application/json" });
-  await refreshGroups();
-  $("#outcome").textContent = `Label ${status}.`;
-}
-
 async function refreshGroups() {
   let report;
   try {
-    report = await callJson("v1/groups");
+    report = await call("v1/groups");
   } catch (error) {
     $("#summary").textContent = `No figures just now: ${error.message}`;
     $("#groups").replaceChildren();
     return;
   }
-  const counts = `${report.predictions.toLocaleString()} predictions, ${report.labels.toLocaleString()} labelled`;
-  $("#summary").textContent = `Last ${report.window_days} days: ${counts}.`;
-  const judged = report.groups.filter((group) => group.enough_evidence);
-  const lowest = Math.min(...judged.map((group) => group.accuracy));
-  $("#groups").replaceChildren(...report.groups.map((group) => groupRow(group, report, lowest)));
+  const { counts, outsiders, max_error: bound } = report.decisions;
+  const number = (count) => count.toLocaleString();
+  $("#summary").textContent =
+    `In the last ${report.window_days} days there were ${number(report.predictions)} predictions: ${number(counts.accept)} accepted, ` +
+    `${number(counts.unsure)} unsure and ${number(counts.none_of_these)} none of these. Feedback gave a class to ` +
+    `${number(report.labels)}, and none to ${number(Object.values(outsiders).reduce((a, b) => a + b))}.` +
+    (bound === null ? "" : ` The model promises to accept at most ${percent(bound)} of a group wrongly.`);
+  $("#groups").replaceChildren(...groupRows(report));
 }
 
-function groupRow(group, report, lowest) {
-  const same = (other) => other?.groups.find((each) => each.label === group.label && each.attribute === group.attribute);
+function groupRows(report) {
+  const keyOf = (group) => JSON.stringify([group.label, group.attribute]);
+  const byKey = (groups = []) => new Map(groups.map((group) => [keyOf(group), group]));
+  const [plain, inferred, decided] = [report.plain, report.by_source.inferred, report.decisions].map((each) => byKey(each?.groups));
+  const broken = byKey(report.decisions.bound.filter((check) => check.broken));
+  const lowest = Math.min(...report.groups.filter((group) => group.enough_evidence).map((group) => group.accuracy));
   const accuracy = (each) => (each?.count ? `${percent(each.accuracy)} (${percent(each.low)} to ${percent(each.high)})` : "–");
-  const [className, remark] = !group.enough_evidence
-    ? ["small", "too little evidence"]
-    : group.accuracy === lowest ? ["worst", "worst group"] : ["", ""];
-  const inferred = same(report.by_source.inferred)?.count ?? 0;
-  const cells = [group.label, group.attribute ?? "–", group.count, inferred, accuracy(group), accuracy(same(report.plain)), remark];
-  return Object.assign(element("tr", ...cells.map((cell) => element("td", cell))), { className });
-}
-
-function onSubmit(form, action) {
-  $(form).addEventListener("submit", (event) => {
-    event.preventDefault();
-    showingErrors(action);
+  const columns = [...document.querySelectorAll("thead th")].slice(1).map((heading) => heading.textContent);
+  return report.groups.map((group) => {
+    const key = keyOf(group);
+    const [className, remark] = !group.enough_evidence
+      ? ["small", "too little evidence"]
+      : group.accuracy === lowest ? ["worst", "worst group"] : ["", ""];
+    const remarks = [remark, (broken.has(key) || broken.has(keyOf({ ...group, attribute: null }))) && "bound broken"];
+    const tags = remarks.filter(Boolean).flatMap((text) => [" ", element("span", { className: "tag" }, text)]);
+    const name = [group.label, group.attribute].filter(Boolean).join(" / ");
+    const guessed = inferred.get(key)?.count;
+    const shares = ["accepted", "wrongly_accepted"].map((share) => (group.count ? percent(decided.get(key)[share]) : "–"));
+    const texts = [guessed ? `${group.count} (${guessed} inferred)` : group.count, accuracy(group), accuracy(plain.get(key)), ...shares];
+    const cells = texts.map((text) => element("td", {}, element("span", {}, text)));
+    cells.forEach((cell, index) => (cell.dataset.column = columns[index]));
+    return element("tr", { className }, element("th", { scope: "row" }, name, ...tags), ...cells);
   });
 }
 
-function take([file]) {
-  if (file && !$("main").hidden) showingErrors(() => classify(file));
-}
-
-onSubmit("#feedback", sendFeedback);
-onSubmit("#key-form", () => {
+$("#key-form").addEventListener("submit", (event) => {
+  event.preventDefault();
   state.key = $("#key").value.trim();
-  return start();
+  start();
 });
 $("#file").addEventListener("change", ({ target }) => {
   take(target.files);
@@ -182,4 +296,4 @@ for (const name of ["dragover", "dragleave", "drop"]) {
   });
 }
 setInterval(() => document.hidden || $("main").hidden || refreshGroups(), REFRESH_MS);
-showingErrors(start);
+start();

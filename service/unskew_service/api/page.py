@@ -1,0 +1,56 @@
+"""`/ui`: a page on which to try the model and label its answers."""
+
+import base64
+import hashlib
+import re
+from importlib.resources import files
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+
+from unskew_service.api.bodies import read_body
+from unskew_service.api.context import Context
+
+_PICTURE_SIDE = 640
+
+
+def page_routes(context: Context) -> APIRouter:
+    router = APIRouter(include_in_schema=False)
+    page, page_headers = _page()
+
+    @router.get("/ui")
+    async def ui() -> Response:
+        return HTMLResponse(page, headers=page_headers)
+
+    @router.get("/ui/")
+    async def ui_as_folder() -> Response:
+        # Relative, as the page's own addresses are, so that it works behind a proxy's prefix.
+        return RedirectResponse("../ui")
+
+    @router.post("/ui/picture")
+    async def picture(request: Request) -> dict[str, object]:
+        """The photo as the model sees it, since browsers read fewer formats and turn some of them differently.
+
+        The id follows from the content, so that a photo counts once for a model however often it is dropped.
+        """
+        image = await read_body(request)
+        url, size, digest = await context.worker.preview(image, _PICTURE_SIDE)
+        return {"id": f"ui-{context.worker.bundle.id[:8]}-{digest[:16]}", "url": url, "size": size}
+
+    return router
+
+
+def _page() -> tuple[str, dict[str, str]]:
+    """The page as one document, so that it loads without the API key, and a policy that lets only its script run."""
+    html, style, script = (
+        (files(__package__) / "ui" / f"page.{suffix}").read_text(encoding="utf-8") for suffix in ("html", "css", "js")
+    )
+    shared_style = (files("unskew.evaluation") / "templates" / "page.css").read_text(encoding="utf-8")
+    parts = {"style": shared_style + style, "script": script}
+    page = re.sub(r"<(style|script)></\1>", lambda tag: f"<{tag[1]}>{parts[tag[1]]}</{tag[1]}>", html)
+    allowed = [
+        f"{name}-src 'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+        for name, text in parts.items()
+    ]
+    policy = ["default-src 'none'", "connect-src 'self'", "img-src data:", "frame-ancestors 'none'", *allowed]
+    return page, {"Content-Security-Policy": "; ".join(policy)}
