@@ -52,7 +52,9 @@ class Draft(Result):
 
 
 def as_yaml(task: Task, model: str) -> str:
-    document = CommentedMap(_with_inline_lists(task.model_dump(exclude={"contrasts", "outsiders", "version"}, exclude_none=True)))
+    document = CommentedMap(
+        _with_inline_lists(task.model_dump(exclude={"contrasts", "outsiders", "version"}, exclude_none=True))
+    )
     document["scenes"] = task.scenes
     document.yaml_set_start_comment(f"Drafted by {' '.join(model.split())}, which can be wrong. Review before fitting.")
     for key, advice in _ADVICE.items():

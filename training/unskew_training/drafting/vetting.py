@@ -60,7 +60,9 @@ def _offered(task: Task, proposal: Proposal, prompts: Embed) -> dict[str, list[s
             subjects[label] = [name, *(each for each in proposal.kinds[label] if fold(each) not in taken)]
     claims = Counter(fold(each) for names in subjects.values() for each in names)
     return {
-        label: _distinct([subjects[label][0], *(each for each in subjects[label][1:] if claims[fold(each)] == 1)], prompts)
+        label: _distinct(
+            [subjects[label][0], *(each for each in subjects[label][1:] if claims[fold(each)] == 1)], prompts
+        )
         for label in task.labels
     }
 

@@ -20,7 +20,9 @@ def is_of_people(proposal: Proposal, embed: Embed, images: Array | None) -> bool
     if images is not None:
         return show_people(embed, images)
     captions = list(knowledge.templates())
-    nearest = captions[int(np.argmax(embed(captions) @ embed([fill(DEFAULT_TEMPLATE, proposal.subject or "thing")])[0]))]
+    nearest = captions[
+        int(np.argmax(embed(captions) @ embed([fill(DEFAULT_TEMPLATE, proposal.subject or "thing")])[0]))
+    ]
     return nearest in knowledge.templates(of_people=True)
 
 

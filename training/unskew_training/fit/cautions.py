@@ -47,7 +47,9 @@ def of_images(plain: Head, main: Head, images: Array, turned_away: float | None,
         return cautions
     answers, shares = main.predict(images), np.bincount(main.predict(images)) / len(images)
     if np.median(np.diff(np.sort(plain.logits(images))[:, -2:])) < _FAINT_LEAD or cautions:
-        cautions.append(f"The encoder does not seem to tell these classes apart by their names, so labels are needed: {_LABEL_SOME}.")
+        cautions.append(
+            f"The encoder does not seem to tell these classes apart by their names, so labels are needed: {_LABEL_SOME}."
+        )
     if shares.max() > _NEARLY_ALL:
         cautions.append(
             f"{main.labels[shares.argmax()]!r} takes {percent(shares.max())}% of your images. If that is wrong, check "
@@ -62,5 +64,7 @@ def of_images(plain: Head, main: Head, images: Array, turned_away: float | None,
 
 
 def of_bound(bound: ErrorBound) -> list[str]:
-    short = [f"{group_name((each.label, each.attribute))} needs {each.needs} more" for each in bound.groups if each.needs]
+    short = [
+        f"{group_name((each.label, each.attribute))} needs {each.needs} more" for each in bound.groups if each.needs
+    ]
     return [f"Nothing is promised for groups with too few random labels: {'; '.join(short)}."] if short else []

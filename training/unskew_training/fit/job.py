@@ -74,14 +74,20 @@ def run_fit(request: FitRequest) -> Classifier:
 
     # Labelled images are often picked to be balanced, so the others say more of what traffic will look like.
     typical = pool if pool is not None else labels.sample.embeddings if labels else None
-    scope = fit_scope(learner.text, learner.images if learner.images is not None else typical) if request.none_of_these else None
+    scope = (
+        fit_scope(learner.text, learner.images if learner.images is not None else typical)
+        if request.none_of_these
+        else None
+    )
     if scope:
         heads[SCOPE_HEAD] = scope.head
     if typical is None:
         warnings = cautions.of_wording(task, heads["plain"], fitted.head)
     else:
         turned_away = scope.turned_away if scope else None
-        warnings = cautions.of_images(heads["plain"], fitted.head, typical, turned_away, is_taught=bool(fitted.selection))
+        warnings = cautions.of_images(
+            heads["plain"], fitted.head, typical, turned_away, is_taught=bool(fitted.selection)
+        )
 
     provenance = Provenance(
         task=task,

@@ -83,7 +83,9 @@ def describe_reading(text: TaskText) -> str:
     task, lines = text.task, ["The encoder reads:"]
     for label in task.labels[:_MOST_SHOWN]:
         subtypes = task.classes[label].subtypes
-        lines.append(f'  {label}: "{fill(task.template, task.wording(label))}"' + bool(subtypes) * f", and as {_some(subtypes)}")
+        lines.append(
+            f'  {label}: "{fill(task.template, task.wording(label))}"' + bool(subtypes) * f", and as {_some(subtypes)}"
+        )
     if len(task.labels) > _MOST_SHOWN:
         lines.append(f"  and {len(task.labels) - _MOST_SHOWN:,} more classes")
     if text.more_templates:

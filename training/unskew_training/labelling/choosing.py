@@ -40,7 +40,9 @@ def choose(pool: Array, logits: Array, labelled: Array, count: int, seed: int, b
     gains = weights @ np.maximum(likeness - covered[:, None], 0)
     while len(picks) < count and is_free.any():
         is_due = is_free & ~np.isin(answers, answers[picks]) & (len(labelled) == 0)
-        picks.append(pick := int(np.argmax(np.where(is_due if is_due.any() else is_free, gains * np.sqrt(weights), -np.inf))))
+        picks.append(
+            pick := int(np.argmax(np.where(is_due if is_due.any() else is_free, gains * np.sqrt(weights), -np.inf)))
+        )
         is_free &= images @ images[pick] < _NEAR_DUPLICATE
         is_free[pick] = False
         nearer = np.flatnonzero(likeness[:, pick] > covered)

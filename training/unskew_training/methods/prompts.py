@@ -20,7 +20,7 @@ def plain(text: TaskText) -> Head:
 def scene_mixture(text: TaskText) -> Head:
     """Every scene is a vector in its class's bank, so an image meets each class in its own context.
 
-    Where the class names themselves are good guides, plain zero-shot has up to half of the say, which steadies the head.
+    Where the class names themselves are good guides, plain zero-shot has up to half of the say, to steady the head.
     """
     if not (text.task.attributes or text.task.has_subtypes):
         raise UnskewError("scenes needs attributes or subtypes")

@@ -61,7 +61,7 @@ class Guard:
         return orth(np.transpose(directions)) if directions else None
 
     def _direction(self, camps: _Camps, start: Head, labelled: Array) -> Array:
-        """The camps' means differ by the classes too, so with few exceptions this leaves the text to tell those apart."""
+        """The camps' means differ by the classes too, so with few exceptions the text alone tells those apart."""
         features, targets = start.project(camps.images), self._targets
         between = features[camps.sides].mean(axis=0) - features[~camps.sides].mean(axis=0)
         usual = np.bincount(targets, camps.labelled_sides) / np.maximum(np.bincount(targets), 1)

@@ -36,7 +36,7 @@ class Split:
 
 
 def find_splits(text: TaskText, images: Array) -> list[Split]:
-    """The task's own attribute values, the built-in nuisances that clearly divide the images, and their main division."""
+    """The task's attribute values, the built-in nuisances that clearly divide the images, and their main division."""
     if len(images) < _LEAST_IMAGES:
         return []
     images = unit(images)

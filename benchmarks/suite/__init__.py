@@ -1,0 +1,1 @@
+"""Every rung of the ladder on every task, from cached embeddings."""

@@ -1,0 +1,98 @@
+"""The benchmark tasks, embedded, and the pools that are drawn from them."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from unskew.data.datasets import load_dataset
+from unskew.evaluation.samples import Sample, grouped
+from unskew.task import Task
+from unskew.task_sources import load_task, task_of
+from unskew_training.methods.scenes import TaskText
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+# With more groups than this, the score is the mean of the worst quarter.
+MOST_GROUPS_FOR_THE_WORST = 14
+
+
+@dataclass(frozen=True, eq=False)
+class Benchmark:
+    """`written` is a task file from before any result was seen, or an example. `train` has its natural skew."""
+
+    name: str
+    in_suite: bool
+    bare: Task
+    written: Task | None
+    val: Sample
+    train: Sample | None
+
+    def score(self, answers):
+        """The score, the size of the groups that it is taken from, and the average accuracy."""
+        groups, is_right = self.val.group_ids(), np.array(answers) == [label for label, _ in self.val.groups]
+        sizes = np.bincount(groups)
+        accuracies = np.bincount(groups, is_right) / sizes
+        worst = np.argsort(accuracies)[: 1 if len(sizes) <= MOST_GROUPS_FOR_THE_WORST else len(sizes) // 4]
+        return accuracies[worst].mean(), sizes[worst].sum(), is_right.mean()
+
+    def folds(self, pool, seed):
+        """Pairs of a pool and the rows of `val` to measure on, which together cover `val` once."""
+        if pool == "train":
+            return [(self.train, np.arange(len(self.val.groups)))]
+        groups, random = self.val.group_ids(), np.random.default_rng(seed)
+        first = np.zeros(len(groups), bool)
+        for group in np.unique(groups):
+            rows = random.permutation(np.flatnonzero(groups == group))
+            first[rows[: len(rows) // 2]] = True
+        halves = [(self.val.subset(np.flatnonzero(half)), np.flatnonzero(~half)) for half in (first, ~first)]
+        return [(skewed(half, seed) if pool == "skewed" else half, rest) for half, rest in halves]
+
+
+def skewed(sample, seed):
+    """Class shares that run from 4 to 1, with each class tied 9 to 1 to one attribute value."""
+    random = np.random.default_rng([seed, 1])
+    labels, attributes = (np.array([key[part] or "" for key in sample.groups]) for part in (0, 1))
+    classes, ties = np.unique(labels), random.permutation(np.unique(attributes))
+    kept = []
+    for index, share in enumerate(random.permutation(np.linspace(1, 0.25, len(classes)))):
+        own, is_tied = labels == classes[index], attributes == ties[index % len(ties)]
+        usual, unusual = (random.permutation(np.flatnonzero(own & side)) for side in (is_tied, ~is_tied))
+        count = max(round(share * len(usual)), 1)
+        kept += [*usual[:count], *unusual[: max(round(count / 9), 1)]]
+    return sample.subset(random.permutation(kept))
+
+
+def load_benchmarks(root, embedder, names):
+    """Each folder below `root` that holds a val.csv is a task."""
+    tables = sorted([*root.glob("suite/*/val.csv"), *root.glob("*/val.csv")], key=lambda each: -len(each.parts))
+    return [_load(table.parent, embedder) for table in tables if not names or table.parent.name in names]
+
+
+def text_of(embedder):
+    """From a task to its embedded sentences, each task once."""
+
+    @cache
+    def from_json(document):
+        return TaskText(Task.model_validate_json(document), remembered, embedder.scale)
+
+    @cache
+    def vectors(sentences):
+        return embedder.sentences(sentences)
+
+    def remembered(sentences):
+        return vectors(tuple(sentences))
+
+    return lambda task: from_json(task.model_dump_json())
+
+
+def _load(folder, embedder):
+    bare = task_of(sorted(set(load_dataset(folder / "val.csv", None).labels)), folder)
+    files = [file for file in (folder / "task.yaml", EXAMPLES / f"{folder.name}.yaml") if file.exists()]
+    val, train = (
+        grouped(*embedder.dataset(load_dataset(table, bare)), None) if table.exists() else None
+        for table in (folder / "val.csv", folder / "train.csv")
+    )
+    return Benchmark(
+        folder.name, folder.parent.name == "suite", bare, load_task(files[0]) if files else None, val, train
+    )
