@@ -159,3 +159,13 @@ def test_the_log_is_exported_whole_and_as_text(unskew, log, store, tmp_path):
             assert [line["id"] for line in csv.DictReader(file)] == ids
     assert "--force" in export("some.csv", status=1).stderr
     assert ".parquet" in export("some.xlsx", status=2).stderr
+
+    sent_back = unskew("feedback", tmp_path / "all.parquet", "--store", store, status=1)
+    assert sent_back.stdout == "1 invalid, 2 unchanged\n", "the model's own answers must never become labels"
+
+
+def test_a_table_of_outsiders_needs_no_label_column(unskew, log, store, tmp_path):
+    log.add(MODEL, [entry("a"), entry("b")])
+    (table := tmp_path / "outsiders.csv").write_text("id,None of these\na,yes\nb,perhaps\n")
+    assert "line 3: none_of_these must be true or false" in unskew("feedback", table, "--store", store, status=1).stderr
+    assert [each["true_none_of_these"] for each in log.records(["a", "b"])] == [True, False]

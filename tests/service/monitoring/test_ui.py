@@ -99,7 +99,7 @@ def test_a_photo_counts_once_and_its_label_can_be_corrected_and_undone(page, loc
     expect(card.locator("output")).to_have_text("Saved as square_tile / grass.")
     assert added() == {("square_tile", "grass")}
     save(card, "none of these")
-    expect(page.locator("#summary")).to_contain_text("and none to 1.")
+    expect(page.locator("#summary")).to_contain_text("put 1 in no class.")
     for text, groups in (
         ("square_tile", {("square_tile", "grass")}),
         ("circle", {("circle", "sand")}),

@@ -248,7 +248,7 @@ async function refreshGroups() {
   $("#summary").textContent =
     `In the last ${report.window_days} days there were ${number(report.predictions)} predictions: ${number(counts.accept)} accepted, ` +
     `${number(counts.unsure)} unsure and ${number(counts.none_of_these)} none of these. Feedback gave a class to ` +
-    `${number(report.labels)}, and none to ${number(Object.values(outsiders).reduce((a, b) => a + b))}.` +
+    `${number(report.labels)} of them, and put ${number(Object.values(outsiders).reduce((a, b) => a + b))} in no class.` +
     (bound === null ? "" : ` The model promises to accept at most ${percent(bound)} of a group wrongly.`);
   $("#groups").replaceChildren(...groupRows(report));
 }
