@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -65,3 +66,20 @@ def test_a_broken_mask_costs_only_its_own_overlap(biased_bundle, planted, tmp_pa
     found = package.audit(biased_bundle(), tmp_path / "data.csv", captions=False)
     assert [each.path for each in found.unreadable] == [str(tmp_path / "x.png")]
     assert (found.findings.classes["circle"].count, found.findings.mask_overlap[0].count) == (2, 1)
+
+
+def test_a_frame_of_images_in_memory_gives_the_same_findings(found, biased_bundle, planted):
+    frame = pd.read_csv(planted / "groups.csv")
+    frame["image"] = [(planted / name).read_bytes() for name in frame.pop("path")]
+    held = package.audit(biased_bundle(), frame, captions=False)
+    pd.testing.assert_frame_equal(held.to_pandas().drop(columns="paths"), found.to_pandas().drop(columns="paths"))
+    assert held.findings.precision_at_10 == found.findings.precision_at_10
+    assert held.page.count("data:image/jpeg") == found.page.count("data:image/jpeg") > 0
+
+
+def test_one_frame_can_hold_the_data_and_the_predictions(planted, tiny_encoder):
+    frame = pd.read_csv(planted / "data.csv").merge(pd.read_csv(planted / "predictions.csv"))
+    frame["path"] = [str(planted / name) for name in frame["path"]]
+    frame = frame.rename(columns={"label": "shape"})
+    found = package.audit(frame, frame, columns={"label": "shape"}, method="b2t", captions=False, encoder=tiny_encoder)
+    assert found.to_dict()["accuracy"] == pytest.approx(2 / 3)

@@ -2,7 +2,9 @@
 
 import json
 
+import pandas as pd
 import pytest
+from PIL import Image
 
 import unskew as package
 from unskew.errors import ArgumentError
@@ -40,3 +42,13 @@ def test_broken_images_are_listed_and_change_nothing_else(unskew, tiny_bundle, b
 def test_a_bad_argument_is_named(arguments):
     with pytest.raises(ArgumentError, match=f"^{next(iter(arguments))}: "):
         package.train("bundle", "data", val="val", **arguments)
+
+
+def test_frames_of_pictures_train_the_same_head(tiny_bundle, biased):
+    def held(name):
+        frame = pd.read_csv(biased / name).rename(columns={"label": "shape"})
+        frame["image"] = [Image.open(biased / path).convert("RGB") for path in frame.pop("path")]
+        return frame
+
+    trained = package.train(tiny_bundle, held("train.csv"), val=held("val.csv"), columns={"label": "shape"}, epochs=1)
+    assert trained.model == package.train(tiny_bundle, biased / "train.csv", val=biased / "val.csv", epochs=1).model

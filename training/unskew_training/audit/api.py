@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @public
 def audit(
-    model: "Model",
+    model: "Model | Data",
     data: "Data",
     *,
     out: "StrPath | None" = None,

@@ -3,13 +3,14 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from unskew.bundle import MANIFEST_FILE
 from unskew.classifier import Classifier
 from unskew.data.examples import Unreadable
-from unskew.errors import ArgumentError, UnskewError
+from unskew.errors import UnskewError
 from unskew.runtime.embedding import Embedder
 from unskew.support.arrays import Array
 from unskew.support.notices import notice
@@ -96,32 +97,37 @@ def _find(evidence: Evidence) -> Findings:
 
 
 def _load_subject(request: AuditRequest) -> Subject:
-    if isinstance(request.model, Classifier):
-        if request.classes:
-            raise UnskewError("a classifier names its own classes; leave --classes out")
-        return bundle_subject(request)
-    if not isinstance(request.model, str | os.PathLike):
-        raise ArgumentError("model", f"should be a Classifier, a name or a path, not {type(request.model).__name__}")
-    model, path = str(request.model), Path(request.model)
-    is_checkpoint = model.startswith(("timm:", "torchvision:"))
-    is_table = path.is_file() or (any(path.glob("*.parquet")) and not (path / MANIFEST_FILE).exists())
-    if not is_checkpoint and path.suffix.lower() in _WEIGHT_SUFFIXES:
-        raise UnskewError(f"{model}: name its architecture too: timm:ARCH/{model} or torchvision:ARCH/{model}")
-    if not is_checkpoint and not path.exists():
-        raise UnskewError(f"{model}: no such bundle or table; a checkpoint is timm:ARCH/FILE or torchvision:ARCH/FILE")
-    if request.plain and (is_checkpoint or is_table):
-        raise UnskewError(f"{model}: only a bundle has a plain head; leave --plain out")
-    if request.classes and not is_checkpoint:
-        raise UnskewError(f"{model}: it names its own classes; leave --classes out")
-    if is_checkpoint:
+    name, kind = _identified(request.model)
+    if request.plain and kind != "bundle":
+        raise UnskewError(f"{name}: only a bundle has a plain head; leave --plain out")
+    if request.classes and kind != "checkpoint":
+        raise UnskewError(f"{name}: it names its own classes; leave --classes out")
+    if kind == "checkpoint":
         from unskew_training.audit.subjects.from_checkpoint import checkpoint_subject
 
-        return checkpoint_subject(model, request)
-    if is_table and request.cam:
-        raise UnskewError(f"{model}: a table of predictions has no heatmaps; leave --cam out")
-    if is_table:
-        return table_subject(path, request.data, request.split, request.columns)
-    return bundle_subject(request)
+        return checkpoint_subject(name, request)
+    if kind == "bundle":
+        return bundle_subject(request)
+    if request.cam:
+        raise UnskewError(f"{name}: a table of predictions has no heatmaps; leave --cam out")
+    return table_subject(request.model, request.data, request.split, request.columns)
+
+
+def _identified(model: object) -> tuple[str, Literal["bundle", "checkpoint", "table"]]:
+    """Its name for messages, and what it is."""
+    if isinstance(model, Classifier):
+        return "the classifier", "bundle"
+    if not isinstance(model, str | os.PathLike):
+        return "the model", "table"
+    name, path = str(model), Path(model)
+    if name.startswith(("timm:", "torchvision:")):
+        return name, "checkpoint"
+    if path.suffix.lower() in _WEIGHT_SUFFIXES:
+        raise UnskewError(f"{name}: name its architecture too: timm:ARCH/{name} or torchvision:ARCH/{name}")
+    if not path.exists():
+        raise UnskewError(f"{name}: no such bundle or table; a checkpoint is timm:ARCH/FILE or torchvision:ARCH/FILE")
+    is_table = path.is_file() or (any(path.glob("*.parquet")) and not (path / MANIFEST_FILE).exists())
+    return name, "table" if is_table else "bundle"
 
 
 def _matching_embedder(subject: Subject, request: AuditRequest) -> Embedder:

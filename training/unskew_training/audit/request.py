@@ -16,7 +16,7 @@ TauKind = Literal["quantile", "absolute"]
 
 @dataclass(frozen=True)
 class AuditRequest:
-    model: "Model"
+    model: "Model | Data"
     data: "Data"
     out: "StrPath | None"
     method: tuple[str, ...]

@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-import transformers
 from PIL import Image
 from transformers import AutoConfig, AutoImageProcessor, AutoModel, AutoTokenizer
 
@@ -13,11 +12,6 @@ from unskew.runtime.tokenizing import Tokenizing
 from unskew_training.backbones.backbone import Backbone, Tap, TextSide, Tower, preview_side, shrunk
 from unskew_training.backbones.source import Source, reads_lower_case
 from unskew_training.backbones.tokenizer_conversion import add_lower_casing, from_transformers, tells_case
-
-
-def quieten() -> None:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
 
 
 def load(source: Source) -> Backbone:

@@ -52,7 +52,7 @@ def run_train(request: TrainRequest) -> Classifier:
     if destination.is_kept:
         notice(f"Wrote {destination.folder}.")
     notice("These images chose its settings, so confirm with `unskew evaluate` on others.")
-    unreadable = tuple(dict.fromkeys([*train.unreadable, *val.unreadable]))
+    unreadable = (*train.unreadable, *val.unreadable)
     report = TrainingReport(evaluation, bundle.id, bundle.manifest.settings, unreadable)
     return destination.classifier(bundle, request.device, report)
 
