@@ -48,6 +48,16 @@ def _as_mapping(value: Any) -> Any:
     return dict(pairs)
 
 
+def _as_class_spec(spec: Any) -> Any:
+    """A list is the subtypes, and a text the name."""
+    if isinstance(spec, dict):
+        # In {name: a, b}, YAML reads `b` as a key with no value, which would be dropped as blank.
+        known = ClassSpec.model_fields
+        if stray := [key for key, value in spec.items() if _is_blank(value) and str(key).strip().lower() not in known]:
+            raise ValueError(f"{stray[0]}: unknown key; put a name that holds a comma in quotes, and a list in [ ]")
+    return {"subtypes": spec} if isinstance(spec, list) else {"name": spec} if isinstance(spec, str) else spec
+
+
 def _refuse_twins(names: Iterable[str]) -> None:
     seen: dict[str, str] = {}
     for name in names:
@@ -122,7 +132,7 @@ class Task(_Section):
         if not isinstance(classes, dict) or len(classes) < 2:
             raise ValueError("give a list or mapping of at least two classes")
         _refuse_twins(str(name) for name in classes)
-        return {name: {"subtypes": spec} if isinstance(spec, list) else spec for name, spec in classes.items()}
+        return {str(name) if type(name) is int else name: _as_class_spec(spec) for name, spec in classes.items()}
 
     @field_validator("attributes", mode="before")
     @classmethod
@@ -155,7 +165,11 @@ class Task(_Section):
 
     @model_validator(mode="after")
     def _distinct_wording(self) -> Self:
-        _refuse_twins(self.wording(label) for label in self.classes)
+        first: dict[str, str] = {}
+        for label in self.classes:
+            if (other := first.setdefault(fold(self.wording(label)), label)) != label:
+                twins = f"the classes {other!r} and {label!r} have the same name, {self.wording(label)!r}"
+                raise ValueError(f"{twins}; reword one with `name`, so that the encoder can tell them apart")
         return self
 
     @property

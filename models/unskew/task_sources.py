@@ -8,14 +8,13 @@ from typing import Any, TypeAlias
 from unicodedata import normalize
 
 from pydantic import ValidationError
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from unskew.errors import UnskewError, describe_invalid, first_line
+from unskew.errors import UnskewError, describe_invalid
 from unskew.results import Result
 from unskew.support.files import text_stream
 from unskew.support.public import StrPath
 from unskew.task import Task
+from unskew.task_yaml import read_typed_yaml
 
 MAX_TASK_BYTES = 2_000_000
 
@@ -52,13 +51,6 @@ def load_task(path: Path) -> Task:
         raise UnskewError(f"{path}: a task file may have at most {MAX_TASK_BYTES:,} bytes")
     # Text copied from a web page or typed on a Mac looks the same as any other, and must read the same.
     text = normalize("NFC", text_stream(io.BytesIO(path.read_bytes()), path).read()).replace("\N{NO-BREAK SPACE}", " ")
-    try:
-        # The base loader leaves every scalar a string, so `no` and `1` are names.
-        document = YAML(typ="base", pure=True).load(text)
-    except MarkedYAMLError as error:
-        line = (error.problem_mark or error.context_mark).line + 1
-        raise UnskewError(f"{path}, line {line}: not valid YAML: {' '.join(str(error.problem).split())}") from error
-    except (YAMLError, RecursionError, TypeError) as error:
-        raise UnskewError(f"{path}: not valid YAML: {first_line(error)}") from error
+    document = read_typed_yaml(text, path)
     task = _validated(document, path)
     return task if "name" in task.model_fields_set else task.model_copy(update={"name": path.stem})

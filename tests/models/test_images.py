@@ -30,7 +30,7 @@ STORED = {
 }
 DRAW_ON_WHITE = """async (content) => {
     const blob = await (await fetch("data:;base64," + content)).blob();
-    const bitmap = await createImageBitmap(blob, {colorSpaceConversion: "none"});
+    const bitmap = await createImageBitmap(blob);
     const canvas = Object.assign(document.createElement("canvas"), {width: bitmap.width, height: bitmap.height});
     const context = Object.assign(canvas.getContext("2d"), {fillStyle: "white"});
     context.fillRect(0, 0, canvas.width, canvas.height);

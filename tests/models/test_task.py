@@ -69,14 +69,16 @@ def test_a_file_reads_the_same_however_it_was_saved(load, content):
         ("- cat\n- dog", "expected a mapping"),
         ("classes: [cat]", "at least two classes"),
         ("classes: [cat, Cat]", "'cat' and 'Cat' are the same name"),
-        ("classes: {a: {name: cat}, b: {name: cat}}", "the same name"),
+        ("classes: {a: {name: cat}, b: {name: cat}}", "'a' and 'b' have the same name, 'cat'; reword"),
+        ("classes: {a: {name: carp, Carassius}, b: }", "Carassius: unknown key"),
+        ("classes:\n  a: pug, husky\n  b:", "could be a name or subtypes"),
         ("classes:\n  cat:\n  dog:\n  cat:", "line 4.*duplicate key"),
         ("classes: [a, b]\natributes: [x]", "atributes: unknown key"),
         ("classes: [a, b]\ntemplate: a photo of {}", "must hold {class}"),
         ("classes: [a, b]\nscenes: ['a {class}']", "must hold {class} and {attribute}"),
         ("classes: [a, b]\nattributes: {x: [y], kind: {z: [w]}}", "write every entry as"),
         ("classes: [a, b]\nversion: 3", "upgrade unskew"),
-        ("classes:\n\t- a", "line 2: not valid YAML"),
+        ("classes:\n\t- a", "line 2: not valid YAML: .*indent with spaces"),
         ("classes: " + "[" * 3000, "not valid YAML"),
         (tiny.encoded(tiny.noise_image(0)), "not a text file"),
         ("#" * (MAX_TASK_BYTES + 1), "at most 2,000,000 bytes"),
@@ -96,3 +98,34 @@ def test_braces_in_a_name_stay_text():
 def test_a_task_survives_being_stored_in_a_manifest(file):
     task = load_task(file)
     assert Task.model_validate_json(task.model_dump_json()) == task
+
+
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ("classes: dog, cat", "classes: [dog, cat]"),
+        ("classes:\n  dog:\n    subtypes: pug, husky\n  cat:", "classes: {dog: [pug, husky], cat: }"),
+        (
+            "classes: [a, b]\nattributes:\n  land: in a wood, on a hill",
+            "classes: [a, b]\nattributes: {land: [in a wood, on a hill]}",
+        ),
+        (
+            "classes: [a, b]\nattributes:\n  land: 'a dark, wet wood'",
+            "classes: [a, b]\nattributes: {land: ['a dark, wet wood']}",
+        ),
+        ("classes: [\u201cdog, big\u201d, \u2018cat\u2019]", "classes: ['dog, big', cat]"),
+        (
+            "classes: [a, b]\nscenes: [\u201c{class} {attribute}\u201d]",
+            "classes: [a, b]\nscenes: '{class} {attribute}'",
+        ),
+        ("classes:\n  0: dog\n  1: cat", "classes: {0: {name: dog}, 1: {name: cat}}"),
+    ],
+)
+def test_a_file_as_people_type_it(load, typed, clean):
+    assert load(typed) == load(clean)
+
+
+def test_curly_quotes_and_commas_inside_a_name_stay(load):
+    names = ["sign, \u201cstop\u201d, red", "bird\u2019s nest"]
+    task = load(f'classes:\n  - "{names[0]}"\n  - {names[1]}\nscenes: a {{class}}, {{attribute}}')
+    assert (list(task.labels), task.scenes) == (names, ["a {class}, {attribute}"])

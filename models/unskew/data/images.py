@@ -4,13 +4,17 @@ import base64
 import io
 import threading
 import warnings
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from unskew.data.decoding import jpegs, tiffs
+from unskew.data.decoding.colour import Conversion, conversion_to_srgb
+from unskew.data.decoding.depth import deep_grey_to_8_bit
+from unskew.data.decoding.refusals import unidentified
 from unskew.data.sources import ImageSource, check_byte_count, content_of
 from unskew.errors import ImageError, TooLargeError, first_line
 
@@ -19,10 +23,25 @@ MAX_PIXELS = 150_000_000
 MAX_SIDE = 200_000
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff"}
-    | {".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm"}
+    | {
+        ".avif",
+        ".heic",
+        ".heif",
+        ".hif",
+        ".ppm",
+        ".pgm",
+        ".pbm",
+        ".pnm",
+        ".jxl",
+        ".jp2",
+        ".j2k",
+        ".j2c",
+        ".jpf",
+        ".jpx",
+    }
 )
 # An allow-list: some of Pillow's other readers start outside programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "PPM")
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "PPM", "JPEG2000")
 _LARGE_PIXELS = 16_000_000
 _one_large_image_at_a_time = threading.Lock()
 
@@ -52,20 +71,9 @@ def decode(source: ImageSource, keep: int | None = None) -> Picture:
     """
     content = content_of(source)
     try:
-        image = _open(content) if isinstance(content, bytes) else content
-        width, height = image.size
-        if width * height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        if max(width, height) > MAX_SIDE:
-            raise TooLargeError(f"the image is over the limit of {MAX_SIDE:,} pixels a side; shrink it")
-        if keep and image is not content:
-            image.draft(None, (keep, keep))
-        with _one_large_image_at_a_time if image.width * image.height > _LARGE_PIXELS else nullcontext():
-            return _as_viewed(image, (width, height), keep)
+        return _decode_file(content, keep) if isinstance(content, bytes) else _decode_image(content, None, keep)
     except Image.DecompressionBombError as error:
         raise TooLargeError(f"the image is over the limit of {MAX_PIXELS // 10**6} megapixels; shrink it") from error
-    except UnidentifiedImageError as error:
-        raise ImageError("not a readable image; use JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC") from error
     except ImageError:
         raise
     except Exception as error:  # Decoders report damage with many exception types.
@@ -81,24 +89,86 @@ def data_url(image: Image.Image, side: int) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def _open(content: bytes) -> Image.Image:
+def _decode_file(content: bytes, keep: int | None) -> Picture:
     if not content:
         raise ImageError("the image is empty (0 bytes)")
     check_byte_count(len(content))
-    return Image.open(io.BytesIO(content), formats=_FORMATS)
+    image = _open(content)
+    try:
+        return _decode_image(image, content, keep)
+    except OSError:
+        if image.format in ("JPEG", "MPO") and (endings := jpegs.with_two_endings(content)):
+            first, second = (_decode_image(_open(each), each, keep) for each in endings)
+            if first.image.tobytes() == second.image.tobytes():
+                return first
+        raise
 
 
-def _as_viewed(image: Image.Image, stored_size: tuple[int, int], keep: int | None) -> Picture:
+def _open(content: bytes) -> Image.Image:
+    if jpegs.is_jpeg_xl(content):
+        return _open_jpeg_xl(content)
+    try:
+        image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
+    except UnidentifiedImageError as error:
+        if not tiffs.is_tiff(content):
+            raise unidentified(content) from error
+    else:
+        if image.format != "TIFF" or not tiffs.pillow_misreads(image := tiffs.full_page(image, content)):
+            return image
+    with _one_large_image_at_a_time:
+        return tiffs.read_samples(content, _check_size)
+
+
+def _open_jpeg_xl(content: bytes) -> Image.Image:
+    """Opening it decodes it."""
+    from pillow_jxl.JpegXLImagePlugin import JXLImageFile
+
+    _check_size(*(size := jpegs.jpeg_xl_size(content)))
+    with _in_turn_if_large(size):
+        image = JXLImageFile(io.BytesIO(content))
+    if not image.jpeg:
+        # The decoder has turned it upright, unless it is a repacked JPEG.
+        image.info.pop("exif", None)
+    return image
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    if max(width, height) > MAX_SIDE:
+        raise TooLargeError(f"the image is over the limit of {MAX_SIDE:,} pixels a side; shrink it")
+
+
+def _in_turn_if_large(size: tuple[int, int]) -> AbstractContextManager[object]:
+    return _one_large_image_at_a_time if size[0] * size[1] > _LARGE_PIXELS else nullcontext()
+
+
+def _decode_image(image: Image.Image, content: bytes | None, keep: int | None) -> Picture:
+    """`content` is the file that it was opened from, and None for a caller's own image, which must stay as it is."""
+    size = image.size
+    _check_size(*size)
+    if content is None:
+        tiffs.full_page(image, None)
+    elif keep:
+        image.draft(None, (keep, keep))
+    with _in_turn_if_large(image.size):
+        return _as_viewed(image, content, size, keep)
+
+
+def _as_viewed(image: Image.Image, content: bytes | None, stored_size: tuple[int, int], keep: int | None) -> Picture:
     image.load()
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-    if image.mode not in ("RGB", "RGBA", "L", "LA"):
-        image = _to_8_bit_colour(image)
-    elif "transparency" in image.info:
-        image = image.convert("RGBA")
+    to_srgb = conversion_to_srgb(image, content)
+    if image.mode.startswith("I") or image.mode == "F":
+        image = deep_grey_to_8_bit(image)
+    elif image.mode == "CMYK" and to_srgb:
+        image, to_srgb = to_srgb(image), None
+    elif image.mode not in ("RGB", "RGBA", "L", "LA") or "transparency" in image.info:
+        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     if keep and (factor := min(image.size) // keep) > 1:
         image = image.reduce(factor)
-    if image.mode != "RGB":
-        image = _on_white(image)
+    if image.mode != "RGB" or to_srgb:
+        image = _on_white(image, to_srgb)
     if orientation in range(2, 9):
         # A bare copy, since re-writing a camera's own EXIF block can fail on its maker notes.
         image = image.copy()
@@ -108,32 +178,14 @@ def _as_viewed(image: Image.Image, stored_size: tuple[int, int], keep: int | Non
     return Picture(image, stored_size[::-1] if orientation in range(5, 9) else stored_size)
 
 
-def _to_8_bit_colour(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I") or image.mode == "F":
-        return _deep_grey_to_8_bit(image)
-    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
-        try:
-            srgb = ImageCms.createProfile("sRGB")
-            return ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
-        except ImageCms.PyCMSError:
-            pass  # Viewers show an image whose profile is unusable, too.
-    return image.convert("RGBA" if image.has_transparency_data else "RGB")
-
-
-def _deep_grey_to_8_bit(image: Image.Image) -> Image.Image:
-    """Scale by the depth that the file declares, where Pillow's own conversion clips at 255."""
-    samples = np.asarray(image)
-    is_12_bit = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample) == (12,)
-    white = 1 if image.mode == "F" else 4095 if is_12_bit else 65535
-    levels = np.nan_to_num(samples.astype(np.float32), copy=False)
-    levels *= 255 / white
-    grey = levels.round(out=levels).clip(0, 255, out=levels).astype(np.uint8)
-    if "transparency" in image.info:
-        grey[samples == image.info["transparency"]] = 255
-    return Image.fromarray(grey)
-
-
-def _on_white(image: Image.Image) -> Image.Image:
+def _on_white(image: Image.Image, to_srgb: Conversion | None) -> Image.Image:
+    alpha = image.getchannel("A") if image.mode.endswith("A") else None
+    if to_srgb:
+        image = to_srgb(image.convert(image.mode.removesuffix("A")) if alpha else image)
+        # What it declared is no longer so, and a picture may be decoded again.
+        image.info = {}
+    if image.mode == "RGB" and alpha is None:
+        return image
     canvas = Image.new("RGB", image.size, "white")
-    canvas.paste(image, mask=image.getchannel("A") if image.mode.endswith("A") else None)
+    canvas.paste(image, mask=alpha)
     return canvas

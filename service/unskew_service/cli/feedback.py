@@ -16,8 +16,11 @@ from unskew.cli.options import PATH, print_json
 @click.option("--url", help="The service to send to. Its key is read from UNSKEW_API_KEY.")
 @click.option("--store", metavar="URL", help="Write straight to this store; by default, UNSKEW_STORE.")
 @click.option("--task", metavar="NAME", help="With a store in which several tasks have used the same ids.")
+@options.columns
 @options.as_json
-def feedback(table: Path, url: str | None, store: str | None, task: str | None, as_json: bool) -> None:
+def feedback(
+    table: Path, url: str | None, store: str | None, task: str | None, columns: dict[str, str] | None, as_json: bool
+) -> None:
     """Send true labels from a table with the columns id, label and optionally attribute.
 
     An image of no class has `none of these` as its label, or true in a column none_of_these.
@@ -35,8 +38,8 @@ def feedback(table: Path, url: str | None, store: str | None, task: str | None, 
         raise click.UsageError("say where the labels go: --url http://HOST:PORT, or --store URL")
     statuses: Counter[str] = Counter()
     refused = []
-    with to_service(url) if url else to_store(store or "", task) as send:
-        for place, outcome in send_file(table, send):
+    with to_service(url) if url else to_store(store or "", task) as receiver:
+        for place, outcome in send_file(table, receiver, columns):
             statuses[outcome.status] += 1
             if outcome.error:
                 refused.append(outcome.to_dict() | {"place": place})

@@ -1,7 +1,11 @@
-"""WebDataset shards: tar files in which the members that share a name up to the first dot make one sample."""
+"""WebDataset shards: tar files in which the members that share a name up to the first dot make one sample.
+
+Where names hold dots of their own, as dates do, a sidecar belongs to the image with the same stem.
+"""
 
 import json
 import posixpath
+import re
 import tarfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,14 +18,17 @@ import pyarrow as pa
 from unskew.data.images import is_image_name
 from unskew.data.sources import check_byte_count
 from unskew.data.storage import printable
+from unskew.data.values import cell_text
+from unskew.data.walking import is_passed_over
 from unskew.errors import ImageError, UnskewError
-from unskew.support.parallel import chunks
 from unskew_service.scoring.storage import cause_of, locate
 
 SAMPLE_COLUMNS = pa.schema([(name, pa.string()) for name in ("key", "label", "attribute", "txt", "json")])
+_JSON_KEYS = ("label", "attribute")
 _SIDECAR_SUFFIXES = (".cls", ".json", ".txt")
 # In a plain archive, cat.1.jpg to cat.9999.jpg would be one sample, and all in memory at once.
 _MAX_SAMPLE_MEMBERS = 16
+_ANNOTATION = re.compile(r"\.(seg|segmentation|masks?|depth|normals?|alpha|labels?|gt)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -51,8 +58,8 @@ def read_shard(location: str) -> Iterator[Member]:
     """Stream a shard's images. Where there is none, or the rest cannot be read, the shard itself fails."""
     empty = True
     for key, members in groupby(_members(location), lambda member: _key(member.location)):
-        for sample in chunks(members, _MAX_SAMPLE_MEMBERS):
-            for image in _images_of(key.removeprefix(f"{location}/"), sample, location):
+        for sample in _in_pieces(members):
+            for image in _images_of(key, sample, location):
                 empty = False
                 yield image
     if empty:
@@ -64,14 +71,36 @@ def _key(location: str) -> str:
     return f"{folder}/{name.partition('.')[0]}"
 
 
+def _stem(member: Member) -> str:
+    return member.location.rpartition(".")[0]
+
+
+def _in_pieces(members: Iterator[Member]) -> Iterator[list[Member]]:
+    """Cut between stems, so that an image stays with its sidecars."""
+    piece: list[Member] = []
+    for member in members:
+        if piece and len(piece) >= _MAX_SAMPLE_MEMBERS * (1 + (_stem(member) == _stem(piece[-1]))):
+            yield piece
+            piece = []
+        piece.append(member)
+    yield piece
+
+
+def _is_wanted(name: str) -> bool:
+    """WebDataset keeps its own records in folders such as `__meta__`."""
+    *folders, base = name.split("/")
+    if any(re.fullmatch("__.*__", each) or (each != ".." and is_passed_over(each)) for each in folders):
+        return False
+    return is_image_name(base) or (base.lower().endswith(_SIDECAR_SUFFIXES) and not base.startswith("."))
+
+
 def _members(location: str) -> Iterator[Member]:
     try:
         files, path = locate(location)
         with files.open(path, "rb") as file, tarfile.open(fileobj=file, mode="r|*", tarinfo=_StrictHeader) as archive:
             for header in archive:
                 name = posixpath.normpath(header.name).lstrip("/")
-                is_sidecar = name.endswith(_SIDECAR_SUFFIXES) and not posixpath.basename(name).startswith(".")
-                if not header.isdir() and (is_sidecar or is_image_name(name)):
+                if not header.isdir() and _is_wanted(name):
                     content = _content(archive.extractfile(header) if header.isfile() else None, header.size)
                     yield Member(f"{location}/{name}", content, file.tell())
     except UnskewError:
@@ -94,23 +123,41 @@ def _content(file: IO[bytes] | None, size: int) -> bytes | ImageError:
 def _images_of(key: str, sample: list[Member], shard: str) -> list[Member]:
     if sample[0].location == shard:
         return sample
-    texts = {
-        member.location.rpartition(".")[2]: member.content.decode("utf-8-sig", "replace").strip()
-        for member in sample
-        if member.location.endswith(_SIDECAR_SUFFIXES) and isinstance(member.content, bytes)
-    }
+    sidecars: dict[str, dict[str, str]] = {}
+    for member in sample:
+        if not is_image_name(member.location) and isinstance(member.content, bytes):
+            suffix = member.location.rpartition(".")[2].lower()
+            sidecars.setdefault(_stem(member), {})[suffix] = member.content.decode("utf-8-sig", "replace").strip()
+    images = [member for member in sample if is_image_name(member.location)]
+    stems = set(map(_stem, images))
+
+    def cells(stem: str) -> dict[str, Any]:
+        # Beside c.jpg, c.seg.png is no second picture of the sample's class.
+        is_extra = stem != key and (key in stems or _ANNOTATION.search(stem) is not None)
+        shared = {} if is_extra else sidecars.get(key, {})
+        name = stem if stem in sidecars else key
+        return _cells(name.removeprefix(f"{shard}/"), shared | sidecars.get(stem, {}))
+
+    # Beside d.jpg, d.place.cls is another field of the same sample.
+    labelled = [stem for stem, texts in sidecars.items() if texts.keys() & {"cls", "json"}]
+    is_whole = key in stems or (key in sidecars and images)
+    owners = stems | sidecars.keys()
+    bare = [stem for stem in labelled if not (is_whole or stem in stems or stem.rpartition(".")[0] in owners)]
+    return [
+        *(Member(each.location, each.content, each.end, cells(_stem(each))) for each in images),
+        *(Member(stem, ImageError("the sample has no image"), sample[-1].end, cells(stem)) for stem in bare),
+    ]
+
+
+def _cells(key: str, texts: dict[str, str]) -> dict[str, Any]:
     fields = _json_fields(texts.get("json", ""))
     cells = {"key": printable(key), "txt": texts.get("txt"), "json": texts.get("json")}
-    cells |= {"label": fields.get("label", texts.get("cls")), "attribute": fields.get("attribute")}
-    images = [Member(each.location, each.content, each.end, cells) for each in sample if is_image_name(each.location)]
-    if not images and texts.keys() & {"cls", "json"}:
-        return [Member(f"{shard}/{key}", ImageError("the sample has no image"), sample[-1].end, cells)]
-    return images
+    return cells | {"label": fields.get("label", texts.get("cls")), "attribute": fields.get("attribute")}
 
 
 def _json_fields(text: str) -> dict[str, str]:
     with suppress(ValueError, RecursionError):
         if isinstance(document := json.loads(text), dict):
-            given = {name: value for name, value in document.items() if isinstance(value, str | int)}
-            return {name: str(value).encode(errors="replace").decode() for name, value in given.items()}
+            given = {name.lower(): cell_text(value) for name, value in document.items() if name.lower() in _JSON_KEYS}
+            return {name: value.encode(errors="replace").decode() for name, value in given.items() if value}
     return {}

@@ -1,11 +1,15 @@
 import os
 import tarfile
 import threading
+import zipfile
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import pandas as pd
 import pytest
 
+import unskew as library
+from tests import tiny
 from tests.service.scoring.helpers import jpeg, rows_of, save_images, save_shard
 from unskew import Classifier
 
@@ -149,3 +153,47 @@ def test_shards_and_a_tables_images_over_http(score, tmp_path, out):
     image, gone = rows_of(out)
     assert (member["path"], member["scores"]) == (f"{url}/0.tar/a.jpg", image["scores"])
     assert "No such file" in gone["error"]
+
+
+def test_a_sidecar_belongs_to_the_image_of_its_stem(score, tmp_path, out):
+    labels = [(b"circle", b"square")[day % 2] for day in range(20)]
+    days = {
+        f"cam.{day}.{suffix}": content
+        for day, label in enumerate(labels)
+        for suffix, content in [("jpg", jpeg(0)), ("CLS", label)]
+    }
+    others = {"d.jpg": jpeg(1), "d.cls": b"circle", "d.place.cls": b"sand", "d.seg.png": jpeg(2), "__meta__/e.jpg": b""}
+    score(save_shard(tmp_path / "0.tar", {"cam.x.jpg": jpeg(0)} | days | others))
+    assert [row["input_label"] for row in rows_of(out)] == [None, *map(bytes.decode, labels), "circle", None]
+
+
+def test_numbers_are_shown_as_unknown_until_a_list_names_them(unskew, score, tiny_bundle, tmp_path, out):
+    shard = save_shard(tmp_path / "0.tar", {"a.jpg": jpeg(0), "a.cls": b"0", "b.jpg": jpeg(1), "b.cls": b"1"})
+    assert "The label '1' is none of the classes" in unskew("score", tiny_bundle, shard, "--out", out).stderr
+    (tmp_path / "classnames.txt").write_text("circle\nsquare\n")
+    assert sum(group["count"] for group in score(shard)["evaluation"]["groups"]) == 2
+
+
+def test_several_folders_split_folders_and_archives_keep_their_labels(score, tmp_path, out):
+    for folder in ("photos/train/circle", "photos/test/square", "more/circle"):
+        save_images(tmp_path / folder, 1)
+    score(tmp_path / "photos", tmp_path / "more")
+    expected = [("square", "test"), ("circle", "train"), ("circle", None)]
+    assert [(row["input_label"], row["split"]) for row in rows_of(out)] == expected
+    with zipfile.ZipFile(tmp_path / "photos.zip", "w") as archive:
+        archive.writestr("circle/a.jpg", jpeg(0))
+    assert score(tmp_path / "photos.zip", "--force")["scored"] == 1
+    assert (names(out, tmp_path), rows_of(out)[0]["input_label"]) == (["photos.zip/circle/a.jpg"], "circle")
+
+
+def test_a_frame_of_pictures_is_scored_as_classify_answers_it(tiny_bundle, out):
+    classifier, pictures = Classifier.load(tiny_bundle), [tiny.noise_image(seed) for seed in range(3)]
+    frame = pd.DataFrame({"image": pictures, "class": ["circle", "square", None], "attribute": ["NA", "sand", None]})
+    groups = library.score(classifier, frame, out=out).to_dict()["evaluation"]["groups"]
+    assert [row["scores"] for row in rows_of(out)] == [each.scores for each in classifier.classify(frame)]
+    assert {(each["label"], each["attribute"]) for each in groups if each["count"]} == {
+        ("circle", None),
+        ("square_tile", "sand"),
+    }
+    with pytest.raises(library.UnskewError, match="row 0 has changed"):
+        library.score(classifier, frame.assign(image=pictures[::-1]), out=out)

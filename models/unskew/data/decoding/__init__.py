@@ -1,0 +1,1 @@
+"""What the decoder must know of formats and of colour. `unskew.data.images` is its face."""
