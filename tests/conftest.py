@@ -1,9 +1,11 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings
+from playwright.sync_api import expect, sync_playwright
 
 from tests import tiny
 from unskew.cli import main
@@ -14,6 +16,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -41,6 +44,15 @@ def data():
     if "UNSKEW_DATA" not in os.environ:
         pytest.skip("UNSKEW_DATA does not point at the benchmark data")
     return Path(os.environ["UNSKEW_DATA"]).resolve()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """For one module at a time, since Playwright's event loop is in the way of any other."""
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as opened:
+        yield opened
 
 
 @pytest.fixture(scope="session")

@@ -47,7 +47,7 @@ class Ladder:
 
 
 def _labelled(learner, pool, way, seed, most):
-    """Class labels alone. Between rounds the head is refitted as the labelling page does, and at the end as `fit` does."""
+    """From class labels alone: between rounds as the labelling page refits, and at the end as `fit` does."""
     heads, rows, step = {0: learner.start}, [], most if way.endswith("at once") else ROUND
     for count in range(step, most + 1, step):
         if way == "random":

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from unskew_training.audit.api import audit
     from unskew_training.drafting.api import draft
     from unskew_training.fit.api import fit
+    from unskew_training.labelling.api import suggest
     from unskew_training.robust.api import train
 
 __version__ = "0.2.0"
@@ -35,6 +36,7 @@ __all__ = [
     "explain",
     "fit",
     "score",
+    "suggest",
     "train",
 ]
 
@@ -52,6 +54,7 @@ _HOMES = {
     "explain": "unskew.api",
     "fit": "unskew_training.fit.api",
     "score": "unskew_service.scoring.api",
+    "suggest": "unskew_training.labelling.api",
     "train": "unskew_training.robust.api",
 }
 

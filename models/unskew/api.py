@@ -25,6 +25,7 @@ def evaluate(
     *,
     weights: "Data | None" = None,
     report: "StrPath | None" = None,
+    card: "StrPath | None" = None,
     split: str | None = None,
     group_by: str | None = None,
     columns: dict[str, str] | None = None,
@@ -32,16 +33,20 @@ def evaluate(
 ) -> "Evaluation":
     """Measure the accuracy of a classifier, or of a bundle, in each group of labelled data, beside plain zero-shot.
 
-    `weights` is other data, by whose group sizes the average is weighted too. `report` names an HTML file to write.
+    `weights` is other data, by whose group sizes the average is weighted too. `report` names an HTML file to write,
+    and `card` a Markdown file for a model card.
     """
     from unskew.classifier import predictor_of
     from unskew.data.datasets import load_dataset
+    from unskew.evaluation.card import write_card
     from unskew.evaluation.report import evaluate_heads
     from unskew.evaluation.report_page import write_evaluation_page
     from unskew.evaluation.samples import embed_sample, groups_like
 
     if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
         raise ArgumentError("report", "name an .html file")
+    if card is not None and Path(card).suffix.lower() != ".md":
+        raise ArgumentError("card", "name an .md file")
     predictor = predictor_of(model, device)
     bundle = predictor.bundle
     dataset = load_dataset(data, bundle.task, split=split, group_by=group_by, columns=columns)
@@ -50,15 +55,17 @@ def evaluate(
         weighting = load_dataset(weights, bundle.task, usual_split="train", group_by=group_by, columns=columns)
     dataset, sample = embed_sample(predictor, dataset, group_by)
     weight_groups = groups_like(predictor, weighting, sample, group_by) if weighting else None
-    evaluation = evaluate_heads(bundle.heads, sample, weight_groups).of(bundle, dataset)
+    evaluation = evaluate_heads(bundle.heads, sample, weight_groups, bundle.rule).of(bundle, dataset)
     if report is not None:
-        write_evaluation_page(Path(report), bundle, Path(dataset.name).name, sample, evaluation)
+        write_evaluation_page(Path(report), predictor, dataset, sample, evaluation)
+    if card is not None:
+        write_card(Path(card), bundle.manifest, Path(dataset.name).name, evaluation)
     return evaluation
 
 
 @public
 def compare(
-    old: "Model",
+    old: "Model | Data",
     new: "Model",
     data: "Data",
     *,
@@ -72,8 +79,9 @@ def compare(
 ) -> "Comparison":
     """Test, group by group, whether `new` may replace `old`.
 
-    `data` is labelled images, or the URL of a store that holds embeddings. `margin` is the accuracy that a group may
-    lose. `strict` accepts no group's fall in return for a better worst group.
+    `old` may be a table of any model's predictions, with `path` and `prediction`. `data` is labelled images, or the
+    URL of a store that holds embeddings. `margin` is the accuracy that a group may lose.
+    `strict` accepts no group's fall in return for a better worst group.
     """
     from unskew.evaluation.comparison import compare_answers
     from unskew.evaluation.feedback import is_store
@@ -81,10 +89,10 @@ def compare(
 
     if not is_store(data):
         answers = on_images(old, new, data, split, group_by, columns, device)
-    elif split or group_by or columns:
-        raise ArgumentError("split" if split else "group_by" if group_by else "columns", "it does not apply to a store")
+    elif split or columns:
+        raise ArgumentError("split" if split else "columns", "it does not apply to a store")
     else:
-        answers = on_log(old, new, str(data))
+        answers = on_log(old, new, str(data), group_by)
     return compare_answers(answers, margin=margin, min_size=min_group_size, trades=not strict)
 
 

@@ -76,7 +76,7 @@ class Bundle:
         """The head that infers this kind of attribute, or the default kind if the bundle has one."""
         if kind is None:
             return self.heads.get("attribute")
-        return self.head(f"attribute.{self.task.kind(kind)}")
+        return None if self.task.groups_by_class(kind) else self.head(f"attribute.{self.task.kind(kind)}")
 
     def copy_to(self, out: Path, *, force: bool = False) -> None:
         """By the manifest, so that nothing else that lies in the folder goes along."""

@@ -1,13 +1,14 @@
 """The classifier that Python programs hold."""
 
 import html
+import os
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal, Self, TypeAlias, overload
 
-from unskew.bundle import Bundle
+from unskew.bundle import MANIFEST_FILE, Bundle
 from unskew.data.datasets import Data, images_in
 from unskew.data.sources import ImageSource, image_name
 from unskew.errors import ArgumentError, ImageError
@@ -107,6 +108,14 @@ class Classifier:
 
 # What the public functions take wherever the commands take a bundle.
 Model: TypeAlias = Classifier | StrPath
+
+
+def is_predictions(model: object) -> bool:
+    """Whether a table stands in for a model. A path that is neither is taken for a bundle, to be refused as one."""
+    if not isinstance(model, str | os.PathLike):
+        return not isinstance(model, Classifier)
+    path = Path(model)
+    return path.is_file() or (any(path.glob("*.parquet")) and not (path / MANIFEST_FILE).exists())
 
 
 def bundle_of(model: Model) -> Bundle:

@@ -12,7 +12,8 @@ Decision: TypeAlias = Literal["accept", "unsure", "none_of_these"]
 DECISIONS: tuple[Decision, ...] = get_args(Decision)
 # The name of the head that tells the task's own images from all others, and its labels.
 SCOPE_HEAD = "scope"
-SCOPE_LABELS = ("own", "none_of_these")
+NONE_OF_THESE: Decision = "none_of_these"
+SCOPE_LABELS = ("own", NONE_OF_THESE)
 
 
 @dataclass(frozen=True, eq=False)

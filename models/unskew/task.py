@@ -22,6 +22,8 @@ TASK_VERSION = 2
 DEFAULT_TEMPLATE = "a photo of a {class}."
 DEFAULT_SCENE = "a photo of a {class} {attribute}."
 DEFAULT_KIND = "attribute"
+# What `group_by` takes for groups that are the classes.
+BY_CLASS = "class"
 _SLOT = re.compile(r"\{([^{}]*)\}")
 
 
@@ -193,10 +195,15 @@ class Task(_Section):
         return by_wording | {fold(label): label for label in self.classes}
 
     def kind(self, asked: str | None = None) -> str | None:
-        """The kind of attribute that defines the groups: the one asked for, else the first."""
+        """The kind of attribute that defines the groups: the one asked for, else the first. `class` asks for none."""
         if asked is None:
             return next(iter(self.attributes), None)
         for kind in self.attributes:
             if fold(kind) == fold(asked):
                 return kind
+        if fold(asked) == BY_CLASS:
+            return None
         raise UnskewError(f"the task has no kind of attribute {asked!r}; it has {listed(self.attributes) or 'none'}")
+
+    def groups_by_class(self, asked: str | None) -> bool:
+        return asked is not None and fold(asked) == BY_CLASS and self.kind(asked) is None

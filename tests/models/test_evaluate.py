@@ -4,7 +4,7 @@ import shutil
 from collections import Counter
 
 import pytest
-from playwright.sync_api import sync_playwright
+from huggingface_hub import ModelCard
 
 from unskew import Classifier
 
@@ -102,36 +102,85 @@ def test_group_by_takes_a_column_or_infers_another_kind(unskew, evaluate, fit_ti
     assert "it has 'ground', 'light'" in unskew("evaluate", bundle, tiny_table, "--group-by", "age", status=1).stderr
 
 
-def test_an_unreadable_image_stops_the_run_by_name(unskew, tiny_bundle, tmp_path):
-    (tmp_path / "data.csv").write_text("path,label\nlost.jpg,circle")
-    result = unskew("evaluate", tiny_bundle, tmp_path / "data.csv", "--json", status=1)
+def test_an_unreadable_image_is_listed_and_left_out(unskew, evaluate, tiny_bundle, table):
+    data = table({("circle", "grass"): 3})
+    whole = evaluate(data)
+    data.write_text(data.read_text() + "lost.jpg,circle,grass")
+    result = unskew("evaluate", tiny_bundle, data, "--json", status=1)
     assert "lost.jpg: cannot read the file" in result.stderr
-    assert result.stdout == ""
+    assert json.loads(result.stdout)["groups"] == whole["groups"]
+    assert len(json.loads(result.stdout)["unreadable"]) == 1
 
 
-def test_the_report_shows_the_figures_in_a_browser_and_keeps_names_as_text(evaluate, fit_tiny, table, tmp_path):
+@pytest.mark.parametrize("header", [("label", "attribute"), ("class", "attribute")])
+def test_groups_can_be_the_classes(evaluate, table, header):
+    result = evaluate(table({("circle", "grass"): 3, ("circle", "sand"): 2}, columns=header), "--group-by", "class")
+    assert by_group(result, "count") == {("circle", None): 5, ("square_tile", None): 0}
+
+
+def test_a_further_column_called_class_still_defines_groups(evaluate, table):
+    result = evaluate(table({("circle", "first"): 3}, columns=("label", "class")), "--group-by", "class")
+    assert by_group(result, "count")["circle", "first"] == 3
+
+
+def test_decisions_are_those_of_classifying_each_image(evaluate, fit_tiny, tiny_table):
+    bundle = fit_tiny("--labelled", tiny_table, "--max-error", "0.3")
+    rows = list(csv.DictReader(tiny_table.read_text().splitlines()))
+    answers = Classifier.load(bundle).classify(tiny_table.parent / row["path"] for row in rows)
+    accepted = [(row, answer) for row, answer in zip(rows, answers, strict=True) if answer.decision == "accept"]
+    assert 0 < len(accepted) < len(rows)
+    for group in evaluate(tiny_table, bundle=bundle)["groups"]:
+        own = [answer for row, answer in accepted if (row["label"], row["attribute"]) == tuple(group.values())[:2]]
+        assert group["accepted"] == len(own) / 12
+        assert group["wrongly_accepted"] == sum(answer.label != group["label"] for answer in own) / 12
+
+
+def test_the_card_is_in_the_hubs_format_and_keeps_names_as_text(evaluate, table, tmp_path):
+    data = table({("circle", "a|b [c](d)"): 35, ("square_tile", "grass"): 8})
+    result = evaluate(data, "--card", tmp_path / "README.md")
+    card = ModelCard.load(tmp_path / "README.md")
+    figures = {each.metric_type: each.metric_value for each in card.data.eval_results}
+    assert figures["accuracy"] == pytest.approx(result["accuracy"], abs=1e-4)
+    assert r"| circle / a\|b \[c\](d) | 35 |" in card.text
+    assert "licence:** **[Owner:" in card.text
+    assert "/tiny-clip" not in str(card)
+
+
+@pytest.fixture
+def report(browser, tmp_path):
+    """The report on a phone. It must load nothing else, and without complaint."""
+    page, requests, complaints = browser.new_page(viewport={"width": 390, "height": 800}), [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: complaints.append(message.text))
+    yield lambda: page.goto((tmp_path / "report.html").as_uri()) and page
+    assert (len(requests), complaints) == (1, [])
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_the_report_shows_the_figures_and_keeps_names_as_text(evaluate, table, report, tmp_path):
     markup = "<img src=x onerror=alert(1)>"
     data = table({("circle", "grass"): 35, ("circle", markup): 5, ("square_tile", "grass"): 8}, name="a&b <i>.csv")
-    result = evaluate(data, "--report", tmp_path / "report.html", bundle=fit_tiny("--method", "prism-mini"))
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        requests, complaints = [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: complaints.append(message.text))
-        page.set_viewport_size({"width": 400, "height": 800})
-        page.goto((tmp_path / "report.html").as_uri())
-        assert (len(requests), complaints) == (1, [])
-        assert page.title() == "shapes on a&b <i>.csv"
-        assert page.locator("img").count() == 0
-        assert page.evaluate("document.documentElement.scrollWidth") == 400
-        rows = page.locator("#groups tr").all_inner_texts()[1:]
-        for row, after, before in zip(rows, result["groups"], result["plain"]["groups"], strict=True):
-            name, count, *figures = row.strip().split("\t")
-            assert name.startswith(f"{after['label']} / {after['attribute']}")
-            assert ("too little evidence" in name, int(count)) == (not after["enough_evidence"], after["count"])
-            expected = [f"{100 * group['accuracy']:.1f}" if group["count"] else "-" for group in (before, after)]
-            assert [figure.split()[0] for figure in figures[:2]] == expected
-        for title, figures in (("Before", result["plain"]), ("After", result)):
-            scatter = page.get_by_role("img", name=title)
-            assert scatter.locator("path").count() == 48
-            assert scatter.locator(".wrong").count() == round(48 * (1 - figures["accuracy"]))
+    result, page = evaluate(data, "--report", tmp_path / "report.html"), report()
+    assert page.title() == "shapes on a&b <i>.csv"
+    assert "The worst group is circle / grass" in page.inner_text("#headline")
+    assert page.locator("#groups .chart svg").last.is_visible()
+    for row, after, before in zip(
+        page.locator("#groups tr").all()[1:], result["groups"], result["plain"]["groups"], strict=True
+    ):
+        name, count, *figures = row.locator("td").all_inner_texts()
+        assert name.startswith(f"{after['label']} / {after['attribute']}")
+        assert ("too little evidence" in name, int(count)) == (not after["enough_evidence"], after["count"])
+        expected = [f"{100 * group['accuracy']:.1f}" if group["count"] else "-" for group in (before, after)]
+        assert [figure.split()[0] for figure in figures[:2]] == expected
+
+
+def test_the_report_shows_the_mistakes(evaluate, tiny_table, report, tmp_path):
+    result, page = evaluate(tiny_table, "--report", tmp_path / "report.html"), report()
+    wrong = page.locator("#confusion a[href='#cell-0-1'], #confusion a[href='#cell-1-0']")
+    assert sum(map(int, wrong.all_inner_texts())) == round(48 * (1 - result["accuracy"]))
+    assert page.locator(".cell:visible").count() == 0
+    wrong.first.press("Enter")
+    assert page.locator(".cell:visible img").count() == min(8, int(wrong.first.inner_text()))
+    assert page.locator("#mistakes figure").first.locator("img").count() == 2
+    mended, broken = (int(page.locator(f"p:has(+ #{name})").inner_text().split()[0]) for name in ("mended", "broken"))
+    assert mended - broken == round(48 * (result["accuracy"] - result["plain"]["accuracy"]))

@@ -2,14 +2,12 @@
 
 import base64
 import io
-import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
-from playwright.sync_api import sync_playwright
 
 from tests import tiny
 from unskew.data.images import MAX_SIDE, decode, is_image_name
@@ -48,14 +46,13 @@ def preprocessing(mode):
     return Preprocessing(width=224, height=224, mode=mode, short_side=224, mean=(0, 0, 0), std=(1, 1, 1))
 
 
-def test_every_file_that_chromium_shows_decodes_to_the_same_picture(data):
+def test_every_file_that_chromium_shows_decodes_to_the_same_picture(browser, data):
     suffixes = (".jpg", ".mpo", ".png", ".gif", ".bmp", ".webp", ".avif")
     files = [file for file in sorted((data / "formats").rglob("*")) if file.suffix in suffixes]
     # Chromium ignores a WebP's orientation, and passes over an animated PNG's still image.
     files = [file for file in files if not file.match("*orientation_?.webp") and file.parent.name != "apng"]
     assert len(files) > 150
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+    with browser.new_page() as page:
         for file in files:
             shown = base64.b64decode(page.evaluate(DRAW_ON_WHITE, base64.b64encode(file.read_bytes()).decode()))
             assert distance(decode(file).image, Image.open(io.BytesIO(shown))) < 1, file.name

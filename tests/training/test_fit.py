@@ -26,7 +26,7 @@ def test_labels_and_images_are_cross_validated_and_recorded(unskew, tiny_encoder
     assert "Bias check" in result.stdout
     assert "Calibration error" in result.stdout
     manifest = Bundle.open(tmp_path / "b").manifest
-    assert {each["method"] for each in manifest.settings["cross_validation"]} >= {"plain", "scenes+self-training"}
+    assert {each["method"] for each in manifest.settings["cross_validation"]} >= {"plain", "scenes"}
     assert manifest.evaluation["fitted_on"]
     assert [group["count"] for group in manifest.evaluation["groups"]] == [12] * 4
 

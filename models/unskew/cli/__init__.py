@@ -21,10 +21,12 @@ _HOMES = {
     "explain": "unskew.cli.explain",
     "feedback": "unskew_service.cli.feedback",
     "fit": "unskew_training.cli.fit",
+    "label": "unskew_training.cli.label",
     "log": "unskew_service.cli.log",
     "package": "unskew_service.cli.package",
     "score": "unskew_service.cli.score",
     "serve": "unskew_service.cli.serve",
+    "suggest": "unskew_training.cli.suggest",
     "train": "unskew_training.cli.train",
 }
 

@@ -27,6 +27,7 @@ _EXIT_STATUS = {"pass": 0, "fail": 1, "too_little_evidence": 3}
 def compare(as_json: bool, **arguments: Any) -> None:
     """Test, group by group, whether NEW may replace OLD.
 
+    OLD is a bundle, or a table of any model's predictions.
     DATA is labelled images, or the URL of a store that holds embeddings.
     Exits with 0 for a pass, 1 for a fail and 3 for too little evidence.
     """

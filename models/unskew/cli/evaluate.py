@@ -13,7 +13,10 @@ from unskew.cli.options import PATH
 @click.argument("model", metavar="BUNDLE", type=PATH)
 @click.argument("data", type=PATH)
 @click.option("--weights", type=PATH, metavar="DATA", help="Also weight the average by this data's group sizes.")
-@click.option("--report", type=PATH, metavar="FILE.html", help="Also write a self-contained page with charts.")
+@click.option(
+    "--report", type=PATH, metavar="FILE.html", help="Also write a self-contained page with charts and pictures."
+)
+@click.option("--card", type=PATH, metavar="FILE.md", help="Also write a model card.")
 @options.split
 @options.group_by
 @options.columns

@@ -33,7 +33,9 @@ device = click.option(
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print machine-readable results.")
 split = click.option("--split", help="Use only this split of DATA.")
-group_by = click.option("--group-by", metavar="KIND", help="The kind of attribute that defines the groups.")
+group_by = click.option(
+    "--group-by", metavar="KIND|class", help="The kind of attribute that defines the groups, or the classes alone."
+)
 columns = click.option(
     "--column",
     "columns",

@@ -17,7 +17,9 @@ from unskew.data.splits import split_key
 from unskew.data.storage import LOCAL, Located, is_url
 from unskew.data.tables import Row, Table, Wanted, is_table, named_columns, read_table
 from unskew.data.values import Vocabulary, without_zero_fraction
+from unskew.decision import NONE_OF_THESE
 from unskew.errors import ImageError, UnskewError, listed
+from unskew.support.names import fold
 from unskew.support.notices import notice, warn
 from unskew.task import Task
 
@@ -58,7 +60,7 @@ class Dataset:
 
 
 def load_dataset(
-    data: Data,
+    data: Data | Dataset,
     task: Task | None,
     *,
     split: str | None = None,
@@ -72,12 +74,16 @@ def load_dataset(
     `split` must be in the data. Without it, `usual_split` is taken if the data has it, else all rows.
     `group_by` names the column to take attributes from, in place of `attribute`. `columns` maps roles to columns.
     """
+    if isinstance(data, Dataset):
+        return data
     wanted = _wanted(task, group_by, named_columns(columns), labelled)
     source = _existing(data) if isinstance(data, str | os.PathLike) else None
     examples = read_benchmark(source, task) if source else None
     if examples is None:
         table = image_table(source or data, wanted)
         name, examples = table.name, _examples(table, task, labelled)
+        if "suggested" in table.roles:
+            examples = _filled_in(examples, name)
     else:
         name = str(source)
         if "attribute" not in wanted.certain_names("attribute"):
@@ -88,7 +94,7 @@ def load_dataset(
     values = Vocabulary.of_attributes(task)
     examples = [replace(each, attribute=values.adopt(each.attribute)) if each.attribute else each for each in examples]
     if labelled:
-        examples = _with_class_ids(_having_labels(examples, name), name, task, source)
+        examples = _with_class_ids(_of_some_class(_having_labels(examples, name), name, task), name, task, source)
     return Dataset(name, _once_each(examples, labelled))
 
 
@@ -168,6 +174,25 @@ def _in_split(examples: list[Example], name: str, split: str | None, usual: str 
     if split is None and len(present) > 1:
         notice(f"{name}: using {f'the {chosen} split' if chosen else 'all splits'} of {listed(present)}.")
     return examples if chosen is None else [example for example in examples if key(example.split) == key(chosen)]
+
+
+def _filled_in(examples: list[Example], name: str) -> list[Example]:
+    """A table from `suggest` or `label` may be used before it is complete."""
+    if not (filled := [example for example in examples if example.label]):
+        raise UnskewError(f"{name}: its `label` column is empty; fill it in, since a suggestion is no label")
+    if len(filled) < len(examples):
+        notice(f"{name}: leaving out {len(examples) - len(filled):,} row(s) that have no label yet.")
+    return filled
+
+
+def _of_some_class(examples: list[Example], name: str, task: Task | None) -> list[Example]:
+    if task is None or Vocabulary.of_classes(task).find(NONE_OF_THESE):
+        return examples
+    if not (kept := [example for example in examples if fold(example.label or "") != fold(NONE_OF_THESE)]):
+        raise UnskewError(f"{name}: every label is {NONE_OF_THESE}; add images of the classes")
+    if len(kept) < len(examples):
+        notice(f"{name}: leaving out {len(examples) - len(kept):,} image(s) labelled {NONE_OF_THESE}.")
+    return kept
 
 
 def _having_labels(examples: list[Example], name: str) -> list[Example]:

@@ -61,8 +61,9 @@ class Vocabulary:
         return cls({fold(value): value for value in reversed(values)})
 
     def find(self, text: str) -> str | None:
+        # Spreadsheets keep a name such as `+ve` as text by an apostrophe before it.
         key = fold(text)
-        return self._names.get(key) or self._names.get(without_zero_fraction(key))
+        return self._names.get(key) or self._names.get(without_zero_fraction(key.removeprefix("'")))
 
     def adopt(self, text: str) -> str:
         """The known name, or else the first way in which this one was written."""

@@ -40,6 +40,7 @@ class PairedAnswers:
     old_model: str | None = None
     new_model: str | None = None
     unreadable: tuple[Unreadable, ...] = ()
+    is_inferred: bool = False
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,10 @@ class Trade:
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Result):
-    """What `unskew.compare` found. `old` and `new` are the models' ids."""
+    """What `unskew.compare` found. `old` and `new` are the models' ids.
+
+    It is `by_class` if the inferred groups were too small to judge, so that `groups` are the classes.
+    """
 
     groups: list[GroupChange]
     trade: Trade | None
@@ -91,6 +95,7 @@ class Comparison(Result):
     old: str | None
     new: str | None
     unreadable: tuple[Unreadable, ...] = ()
+    by_class: bool = False
 
     @property
     def verdict(self) -> Verdict:
@@ -98,7 +103,12 @@ class Comparison(Result):
         return "fail" if "worse" in findings else "too_little_evidence" if findings & {"unclear", "too_few"} else "pass"
 
     def to_dict(self) -> dict[str, Any]:
-        judged = {"verdict": self.verdict, "trade": self.trade and asdict(self.trade), "groups": self._rows()}
+        judged: dict[str, Any] = {
+            "verdict": self.verdict,
+            "trade": self.trade and asdict(self.trade),
+            "groups": self._rows(),
+        }
+        judged |= {"by_class": self.by_class}
         return {"old": self.old, "new": self.new} | judged | {"unreadable": list(map(asdict, self.unreadable))}
 
     def _rows(self) -> list[dict[str, Any]]:
@@ -122,13 +132,24 @@ class Comparison(Result):
             "fail": "FAIL: the new bundle is worse for a group.",
             "too_little_evidence": f"TOO LITTLE EVIDENCE: label more images; each group needs {self.min_size} or more.",
         }
-        return f"{table}\nAccuracy in %, and its change with a 95% interval.\n{conclusion[self.verdict]}"
+        remark = "\nThe inferred groups are too small to judge, so this verdict is by class." * self.by_class
+        return f"{table}\nAccuracy in %, and its change with a 95% interval.{remark}\n{conclusion[self.verdict]}"
 
 
 def compare_answers(
     answers: PairedAnswers, *, margin: float, min_size: int = MIN_GROUP_SIZE, trades: bool = True
 ) -> Comparison:
     """A group is worse if it falls by more than `margin` and by more than chance, unless the fall is a fair trade."""
+    comparison = _by_group(answers, margin, min_size, trades)
+    is_sparse = any(group.finding == "too_few" for group in comparison.groups)
+    # A group that can be judged, and may have fallen, is not to be averaged away.
+    if answers.is_inferred and is_sparse and not {"worse", "unclear"} & {each.finding for each in comparison.groups}:
+        classes = replace(answers, groups=[(label, None) for label, _ in answers.groups])
+        return replace(_by_group(classes, margin, min_size, trades), by_class=True)
+    return comparison
+
+
+def _by_group(answers: PairedAnswers, margin: float, min_size: int, trades: bool) -> Comparison:
     groups = answers.groups
     paired = zip(groups, answers.old, answers.new, strict=True)
     pairs = Counter((key, was == key[0], now == key[0]) for key, was, now in paired)

@@ -42,6 +42,12 @@ class GroupReport:
     def worst_accuracy(self) -> float | None:
         return self.worst_group.accuracy if self.worst_group else None
 
+    def weakest(self, most: int) -> list[int]:
+        """The places, in order, of at most this many groups: the least accurate of those that can be judged."""
+        groups = self.groups
+        order = sorted(range(len(groups)), key=lambda at: (not groups[at].enough_evidence, groups[at].high or 2))
+        return sorted(order[:most])
+
     def weighted_accuracy(self, sizes: Mapping[GroupKey, int]) -> float | None:
         """The accuracy on data with these group sizes; None if one of its groups was not measured."""
         measured = {(each.label, each.attribute): each.accuracy for each in self.groups if each.accuracy is not None}

@@ -1,5 +1,6 @@
-"""Rendering self-contained HTML pages. Everything a user wrote is escaped."""
+"""Rendering self-contained HTML and Markdown pages. Everything a user wrote is escaped."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,16 @@ def write_page(target: Path, package: str, template: str, **values: Any) -> None
 def render_page(package: str, template: str, **values: Any) -> str:
     """Render a template of `package`, which may extend the core's `page.html`."""
     loader = ChoiceLoader([PackageLoader(package), PackageLoader("unskew.evaluation")])
-    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment = Environment(
+        loader=loader,
+        autoescape=not template.endswith(".md"),
+        finalize=_as_markdown if template.endswith(".md") else None,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+    )
     environment.filters["percent"] = percent
     return environment.get_template(template).render(values)
+
+
+def _as_markdown(value: object) -> str:
+    return re.sub(r"[\\`*_\[\]<>|#&~$!]", r"\\\g<0>", " ".join(str(value).split()))

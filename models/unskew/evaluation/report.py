@@ -2,30 +2,33 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
+from itertools import compress
 from typing import Any, Self
 
-import numpy as np
 from tabulate import tabulate
 
 from unskew.bundle import Bundle
 from unskew.data.datasets import Dataset
 from unskew.data.examples import Unreadable
+from unskew.decision import NONE_OF_THESE, DecisionRule
 from unskew.errors import UnskewError, listed
-from unskew.evaluation.metrics import MIN_GROUP_SIZE, Group, GroupKey, GroupReport, group_name, percent
+from unskew.evaluation.headline import headline
+from unskew.evaluation.metrics import MIN_GROUP_SIZE, Group, GroupKey, GroupReport, group_name, percent, report_answers
+from unskew.evaluation.pages import render_page
+from unskew.evaluation.responses import Responses, expected_calibration_error
 from unskew.evaluation.samples import AttributeSource, Sample
 from unskew.head import Head
 from unskew.results import Result
-from unskew.support.arrays import Array
-
-_CALIBRATION_BINS = 15
 
 
-def expected_calibration_error(probabilities: Array, targets: Array) -> float:
-    """The mean distance between confidence and accuracy, over equal-width bins."""
-    confidence, correct = probabilities.max(axis=1), probabilities.argmax(axis=1) == targets
-    bins = np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
-    return float(np.abs(np.bincount(bins, confidence - correct)).sum() / len(bins))
+@dataclass(frozen=True)
+class DecidedGroup(Group):
+    """Shares of all the group's images: those whose answer was `accepted`, accepted though wrong, or turned away."""
+
+    accepted: float | None
+    wrongly_accepted: float | None
+    none_of_these: float | None
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class HeadResult:
     report: GroupReport
     calibration_error: float
     weighted_accuracy: float | None
+    responses: Responses = field(compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         weighted = {} if self.weighted_accuracy is None else {"weighted_accuracy": self.weighted_accuracy}
@@ -51,6 +55,7 @@ class Evaluation(Result):
     main: HeadResult
     plain: HeadResult | None
     attribute_source: AttributeSource
+    headline: str
     model: str | None = None
     unreadable: tuple[Unreadable, ...] = ()
 
@@ -66,12 +71,19 @@ class Evaluation(Result):
     def groups(self) -> list[Group]:
         return self.main.report.groups
 
+    @property
+    def decided_groups(self) -> list[DecidedGroup]:
+        """Empty if every answer was accepted."""
+        is_any_handed_over = (self.main.responses.decisions != "accept").any()
+        return [each for each in self.groups if isinstance(each, DecidedGroup) and each.count and is_any_handed_over]
+
     def of(self, bundle: Bundle, dataset: Dataset) -> Self:
         return replace(self, model=bundle.id, unreadable=dataset.unreadable)
 
     def to_dict(self) -> dict[str, Any]:
         source = {"attribute_source": self.attribute_source, "inferred": self.attribute_source == "inferred"}
         named = {"model": self.model, "unreadable": list(map(asdict, self.unreadable))} if self.model else {}
+        named |= {"headline": self.headline} if self.model else {}
         return self.main.to_dict() | {"plain": self.plain and self.plain.to_dict()} | source | named
 
     def _rows(self) -> list[dict[str, Any]]:
@@ -83,26 +95,57 @@ class Evaluation(Result):
         summaries = [result.summary() for result in results.values()]
         footer = [[name, *(percent(summary[name]) for summary in summaries)] for name in summaries[0]]
         table = group_table({name: result.report for name, result in results.items()}, footer)
-        return table + ("\nThe attributes were inferred zero-shot." if self.attribute_source == "inferred" else "")
+        table += "\nThe attributes were inferred zero-shot." if self.attribute_source == "inferred" else ""
+        return "\n\n".join(filter(None, [table, _decision_table(self.decided_groups), self.headline]))
+
+    def _repr_html_(self) -> str:
+        return render_page("unskew.evaluation", "notebook.html", evaluation=self)
 
 
-def evaluate_heads(heads: Mapping[str, Head], sample: Sample, weights: Sequence[GroupKey] | None = None) -> Evaluation:
+def evaluate_heads(
+    heads: Mapping[str, Head],
+    sample: Sample,
+    weights: Sequence[GroupKey] | None = None,
+    rule: DecisionRule | None = None,
+) -> Evaluation:
     """`weights` lists the groups of other data, usually the training set, to weight the average by."""
 
-    def result(head: Head, sample: Sample) -> HeadResult:
-        report = sample.report(head)
+    def result(head: Head, sample: Sample, rule: DecisionRule | None = None) -> HeadResult:
+        responses = Responses.of(head, sample, rule)
+        report = report_answers(head.labels, sample.groups, [head.labels[index] for index in responses.answers])
         weighted = report.weighted_accuracy(Counter(weights)) if weights else None
-        error = expected_calibration_error(head.probabilities(sample.embeddings), sample.targets(head.labels))
-        return HeadResult(report, error, weighted)
+        error = expected_calibration_error(responses.confidence, responses.is_right)
+        return HeadResult(_decided(report, sample, responses) if rule else report, error, weighted, responses)
 
     if weights and (unseen := set(weights) - set(sample.groups)):
         raise UnskewError(
             f"the weights have groups with no evaluated images: {listed(sorted(map(group_name, unseen)))}"
         )
-    plain = heads.get("plain")
-    return Evaluation(
-        result(heads["main"], sample.as_served()), result(plain, sample) if plain else None, sample.attribute_source
-    )
+    main = result(heads["main"], sample.as_served(), rule)
+    plain = result(heads["plain"], sample) if "plain" in heads else None
+    said = headline(sample.groups, main.responses.is_right, plain.responses.is_right if plain else None)
+    return Evaluation(main, plain, sample.attribute_source, said)
+
+
+def _decided(report: GroupReport, sample: Sample, responses: Responses) -> GroupReport:
+    is_accepted = responses.decisions == "accept"
+    tallies = [
+        Counter(compress(sample.groups, marks))
+        for marks in (is_accepted, is_accepted & ~responses.is_right, responses.decisions == NONE_OF_THESE)
+    ]
+
+    def decided(group: Group) -> Group:
+        shares = (tally[group.label, group.attribute] / group.count if group.count else None for tally in tallies)
+        return DecidedGroup(*astuple(group), *shares)
+
+    worst = report.worst_group and decided(report.worst_group)
+    return replace(report, groups=list(map(decided, report.groups)), worst_group=worst)
+
+
+def _decision_table(groups: Sequence[DecidedGroup]) -> str:
+    rows = [[each.name, *map(percent, (each.accepted, each.wrongly_accepted, each.none_of_these))] for each in groups]
+    table = tabulate(rows, ["group", "accepted", "wrongly accepted", "none of these"], disable_numparse=True)
+    return f"{table}\nDecisions, in % of the group's images." if groups else ""
 
 
 def with_interval(group: Group) -> str:

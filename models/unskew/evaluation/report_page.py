@@ -1,59 +1,96 @@
-"""The page that `evaluate --report` writes: groups before and after, and the embeddings before and after."""
+"""The page that `evaluate --report` writes. Its size is bounded, however many images and classes there are."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from unskew.bundle import Bundle
+from unskew.data.datasets import Dataset
+from unskew.data.images import data_url, decode
+from unskew.evaluation.confusion import confusion
+from unskew.evaluation.metrics import report_answers
 from unskew.evaluation.pages import write_page
 from unskew.evaluation.report import Evaluation
 from unskew.evaluation.samples import Sample
-from unskew.head import Head
-from unskew.support.arrays import Array, unit
+from unskew.heatmaps import Explainer, overlay
+from unskew.predictor import Predictor
+from unskew.support.arrays import Array
+from unskew.support.notices import progress
 
-_MAX_POINTS = 1500
+_MOST_IN_A_GALLERY = 12
+_SIDE = 150
+_HEATMAP_SIDE = 224
 
 
 @dataclass(frozen=True)
-class _Point:
-    """`x` and `y` run from 0 to 1. `label` and `attribute` index the legend."""
+class _Shown:
+    """One image. `heatmap` shows what spoke for the answer."""
 
-    x: float
-    y: float
-    label: int
-    attribute: int
-    wrong: bool
+    name: str
+    url: str
+    label: str
+    answer: str
+    plain: str | None
+    confidence: float
+    heatmap: str | None
 
 
-def write_evaluation_page(target: Path, bundle: Bundle, data_name: str, sample: Sample, evaluation: Evaluation) -> None:
-    shown = sample.subset(np.random.default_rng(0).permutation(len(sample.groups))[:_MAX_POINTS])
-    attributes = sorted({attribute or "" for _, attribute in sample.groups})
-    heads = {"Before": bundle.heads.get("plain"), "After": bundle.head("main")}
+@dataclass(frozen=True)
+class _Pictures:
+    predictor: Predictor
+    dataset: Dataset
+    evaluation: Evaluation
+
+    def show(self, row: int, *, with_heatmap: bool = False) -> _Shown:
+        image, labels, plain = self.dataset.examples[row].image, self.predictor.labels, self.evaluation.plain
+        picture, responses = decode(image, _HEATMAP_SIDE), self.evaluation.main.responses
+        answer, heatmap = labels[responses.answers[row]], None
+        if with_heatmap and self._explainer:
+            preprocessing = self.predictor.preprocessing
+            found = self._explainer.explain(preprocessing.load(image), self.predictor.bundle.head("main"), answer)
+            heatmap = data_url(overlay(picture, preprocessing.box(picture.size), found.heatmap), _HEATMAP_SIDE)
+        return _Shown(
+            Path(str(image)).name,
+            data_url(picture.image, _HEATMAP_SIDE if with_heatmap else _SIDE),
+            labels[responses.targets[row]],
+            answer,
+            labels[plain.responses.answers[row]] if plain else None,
+            float(responses.confidence[row]),
+            heatmap,
+        )
+
+    def gallery(self, is_member: Array, *, with_heatmaps: bool = False) -> tuple[int, list[_Shown]]:
+        """How many there are, and the surest of them."""
+        rows = np.flatnonzero(is_member)
+        surest = rows[np.argsort(-self.evaluation.main.responses.confidence[rows], kind="stable")][:_MOST_IN_A_GALLERY]
+        return len(rows), [self.show(row, with_heatmap=with_heatmaps) for row in progress(surest, "Drawing pictures")]
+
+    @cached_property
+    def _explainer(self) -> Explainer | None:
+        return Explainer(self.predictor) if "heatmap" in self.predictor.bundle.encoder.info.graphs else None
+
+
+def write_evaluation_page(
+    target: Path, predictor: Predictor, dataset: Dataset, sample: Sample, evaluation: Evaluation
+) -> None:
+    labels, pictures = predictor.labels, _Pictures(predictor, dataset, evaluation)
+    now, before = evaluation.main.responses, evaluation.plain.responses if evaluation.plain else None
+    by_class = [
+        report_answers(labels, sample.by_class().groups, [labels[index] for index in each.answers]) if each else None
+        for each in (now, before)
+    ]
     write_page(
         target,
         "unskew.evaluation",
         "evaluation.html",
-        manifest=bundle.manifest,
-        data_name=data_name,
+        manifest=predictor.bundle.manifest,
+        data_name=Path(dataset.name).name,
         evaluation=evaluation,
-        attributes=attributes,
-        has_projection=bundle.head("main").image_matrix is not None,
-        scatters={title: _scatter(head, shown, attributes) for title, head in heads.items() if head},
+        by_class=by_class,
+        confusion=confusion(labels, now),
+        show=lambda rows: map(pictures.show, rows),
+        mistakes=pictures.gallery(~now.is_right, with_heatmaps=True),
+        mended=before and pictures.gallery(now.is_right & ~before.is_right),
+        broken=before and pictures.gallery(~now.is_right & before.is_right),
     )
-
-
-def _scatter(head: Head, sample: Sample, attributes: list[str]) -> list[_Point]:
-    places = _two_components(unit(head.project(sample.embeddings)))
-    targets = sample.targets(head.labels)
-    wrong = head.predict(sample.embeddings) != targets
-    return [
-        _Point(x, y, int(target), attributes.index(attribute or ""), bool(is_wrong))
-        for (x, y), target, (_, attribute), is_wrong in zip(places, targets, sample.groups, wrong, strict=True)
-    ]
-
-
-def _two_components(vectors: Array) -> Array:
-    centred = vectors - vectors.mean(axis=0)
-    places = centred @ np.linalg.eigh(centred.T @ centred).eigenvectors[:, :-3:-1]
-    return (places - places.min(axis=0)) / np.maximum(np.ptp(places, axis=0), 1e-9)

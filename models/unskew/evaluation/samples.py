@@ -31,6 +31,9 @@ class Sample:
     def as_served(self) -> "Sample":
         return self if self.served is None else Sample(self.served, self.groups, self.attribute_source)
 
+    def by_class(self) -> "Sample":
+        return replace(self, groups=[(label, None) for label, _ in self.groups], attribute_source="none")
+
     def targets(self, labels: Sequence[str]) -> Array:
         index = {label: position for position, label in enumerate(labels)}
         return np.array([index[label] for label, _ in self.groups], dtype=np.int64)

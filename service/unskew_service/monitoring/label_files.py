@@ -12,6 +12,7 @@ import httpx
 from unskew.data.tables import Row, Table, Wanted, named_columns, read_file
 from unskew.data.tables.roles import with_roles
 from unskew.data.values import Vocabulary, cell_text, without_zero_fraction
+from unskew.decision import NONE_OF_THESE
 from unskew.errors import UnskewError, first_line, listed
 from unskew.support.names import fold
 from unskew.support.notices import notice, progress
@@ -21,8 +22,7 @@ from unskew_service.monitoring.store import existing_log
 
 _ROWS_A_BATCH = 500
 _TIMEOUT_SECONDS = 60
-_NONE_OF_THESE = "none_of_these"
-_TRUTHS = ("label", "attribute", _NONE_OF_THESE)
+_TRUTHS = ("label", "attribute", NONE_OF_THESE)
 _FLAGS = dict.fromkeys(("true", "yes", "y", "x", "1"), True) | dict.fromkeys(("false", "no", "n", "0", ""), False)
 _FIELD_AT_FAULT = {"unknown_id": "id", "unknown_label": "label"}
 
@@ -59,7 +59,7 @@ def _feedback_table(path: Path, named: dict[str, str]) -> Table:
     if all(table.column(f"true_{role}") for role in _TRUTHS):
         # `unskew log export` wrote it, so its `label` is the model's answer.
         wanted = replace(wanted, named={role: f"true_{role}" for role in _TRUTHS} | named)
-    elif table.column(_NONE_OF_THESE):
+    elif table.column(NONE_OF_THESE):
         wanted = Wanted(("id",), _TRUTHS, named)
     return with_roles(table, wanted)
 
@@ -85,12 +85,12 @@ def _with_attribute_column(table: Table, rows: list[Row], kind: str | None, valu
 def _item(table: Table, row: Row, classes: Vocabulary, values: Vocabulary) -> Item:
     label = classes.given(table.text(row, "label"), row.place) or ""
     attribute = values.given(table.text(row, "attribute"), row.place)
-    flag = without_zero_fraction(values.given(table.text(row, _NONE_OF_THESE), row.place) or "").lower()
+    flag = without_zero_fraction(values.given(table.text(row, NONE_OF_THESE), row.place) or "").lower()
     item: Item = {"id": table.text(row, "id"), "attribute": attribute and values.adopt(attribute)}
-    if fold(label) == fold(_NONE_OF_THESE) and not classes.find(label):
-        return item | {_NONE_OF_THESE: True}
+    if fold(label) == fold(NONE_OF_THESE) and not classes.find(label):
+        return item | {NONE_OF_THESE: True}
     # A cell that is neither true nor false goes along, and is refused with its row.
-    return item | {"label": classes.find(label) or label, _NONE_OF_THESE: _FLAGS.get(flag, flag)}
+    return item | {"label": classes.find(label) or label, NONE_OF_THESE: _FLAGS.get(flag, flag)}
 
 
 def _sent(items: list[Item], receiver: Receiver) -> list[FeedbackOutcome]:

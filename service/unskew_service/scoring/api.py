@@ -56,6 +56,7 @@ def score(
         _check_csv_file(Path(csv), location, locations)
 
     from unskew.classifier import bundle_of
+    from unskew.task import BY_CLASS
     from unskew_service.scoring.csv_export import export_csv
     from unskew_service.scoring.engines import Engine, LocalEngine
     from unskew_service.scoring.inputs import list_inputs
@@ -71,6 +72,7 @@ def score(
     bundle = bundle_of(model)
     task = bundle.task
     kind = None if task.kind(group_by) == task.kind() else task.kind(group_by)
+    kind = BY_CLASS if task.groups_by_class(group_by) else kind
     bundle.attribute_head(kind)
     options = RowOptions(model=bundle.id, embeddings=embeddings, group_by=kind)
     runner: Engine = (

@@ -27,6 +27,7 @@ class Truths:
         self._label_column = carried_column(job, carried, roles.get("label", "label"))
         # The `attribute` column stands for the task's first kind, so it says nothing about another.
         names = [job.group_by] if job.group_by else [roles.get("attribute"), "attribute", task.kind()]
+        names = [] if task.groups_by_class(job.group_by) else names
         self._attribute_column = next(
             filter(None, (carried_column(job, carried, name) for name in names if name)), None
         )

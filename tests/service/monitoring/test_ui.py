@@ -2,12 +2,11 @@
 
 import base64
 import io
-import shutil
 
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests import tiny
 from tests.service.monitoring.logged import counts
@@ -20,16 +19,6 @@ DROP = """(contents) => {
     contents.forEach((bytes, index) => dataTransfer.items.add(new File([new Uint8Array(bytes)], `${index}.jpg`)));
     document.querySelector("#drop").dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
 }"""
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as opened:
-        yield opened
 
 
 @pytest.fixture(scope="module")

@@ -1,15 +1,15 @@
 from dataclasses import replace
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
 
 from tests.training.methods.world import TASK, images, text_of, worst
-from unskew.evaluation.report import expected_calibration_error
-from unskew_training.fit.heads import fit_main, side_heads
+from unskew.evaluation.responses import Responses, expected_calibration_error
+from unskew_training.fit.heads import Learner
 
 
 def fit(method="auto", labelled=None, unlabelled=None, text=None):
-    text = text or text_of()
-    return fit_main(text, method, side_heads(text).get("attribute"), labelled, unlabelled)
+    return Learner(text or text_of(), method, unlabelled, others=labelled and labelled.embeddings).fit(labelled)
 
 
 def test_a_few_labels_mend_a_boundary_that_text_misplaces():
@@ -18,10 +18,23 @@ def test_a_few_labels_mend_a_boundary_that_text_misplaces():
     assert {each.method for each in fitted.selection.candidates} >= {"plain", "scenes", "prism", "orth-cali"}
 
 
-def test_lopsided_labels_train_a_probe_that_serves_the_small_groups_too():
-    fitted = fit("plain", images((190, 10, 10, 190)))
-    assert fitted.selection.chosen.adjustment.startswith("probe")
-    assert worst(fitted.head) > 0.9
+def test_lopsided_labels_serve_the_small_groups_too():
+    assert worst(fit("plain", images((190, 10, 10, 190))).head) > 0.9
+
+
+def test_class_labels_that_all_follow_a_shortcut_do_not_teach_it():
+    labelled = images((30, 0, 0, 30)).by_class()
+    unguarded = LogisticRegression(C=100).fit(labelled.embeddings, [label for label, _ in labelled.groups])
+    assert np.mean(unguarded.predict(images((0, 200, 0, 0), seed=1).embeddings) == "circle") < 0.2
+    assert worst(fit(labelled=labelled, unlabelled=images((190, 10, 10, 190)).embeddings).head) > 0.9
+
+
+def test_a_class_without_labels_keeps_what_the_others_labels_gave():
+    wider = text_of(TASK | {"classes": TASK["classes"] | {"star": {}}})
+    head = fit(labelled=images((8, 8, 8, 8), shift=0.3), text=wider).head
+    unseen = images(seed=99, shift=0.3)
+    assert min(group.accuracy for group in unseen.report(head).groups if group.count) > 0.85
+    assert head.answers(wider.class_vectors[2:]) == ["star"]
 
 
 def test_scores_are_calibrated_on_images_that_were_not_fitted_on():
@@ -31,35 +44,31 @@ def test_scores_are_calibrated_on_images_that_were_not_fitted_on():
         return replace(sample, groups=groups)
 
     def error(head):
-        unseen = with_wrong_labels(images(seed=1))
-        return expected_calibration_error(head.probabilities(unseen.embeddings), unseen.targets(head.labels))
+        unseen = Responses.of(head, with_wrong_labels(images(seed=1)))
+        return expected_calibration_error(unseen.confidence, unseen.is_right)
 
     assert error(fit().head) > 0.15
     assert error(fit(labelled=with_wrong_labels(images((100,) * 4))).head) < 0.07
 
 
-def test_it_is_left_plain_where_nothing_does_better():
+def test_labels_overrule_an_attribute_that_is_really_the_class():
     # Here the attribute is the class, so whatever removes it does harm.
     text = text_of({"classes": ["grass", "sand"], "attributes": TASK["attributes"]})
     sample = images((10, 10, 10, 10))
     fitted = fit(labelled=replace(sample, groups=[group[::-1] for group in sample.groups]), text=text)
     assert fitted.selection.chosen.worst_group == 1
-    assert fitted.method == "plain"
 
 
-def test_a_class_with_one_label_gets_only_a_temperature():
-    fitted = fit("scenes", images((20, 20, 1, 0)))
-    assert fitted.selection.chosen.freedom == "temperature"
-    assert worst(fitted.head) > 0.85
+def test_a_class_with_one_label_is_not_lost():
+    assert worst(fit("scenes", images((20, 20, 1, 0))).head) > 0.85
 
 
-def test_self_training_moves_the_boundary_to_the_gap_between_the_classes():
+def test_a_pool_moves_the_boundary_to_the_gap_between_the_classes():
     fitted = fit(unlabelled=images((380, 20, 20, 380), shift=0.2).embeddings)
-    assert fitted.self_trained
     assert worst(fitted.head, shift=0.2) > worst(fit().head, shift=0.2)
 
 
-def test_self_training_on_one_class_keeps_the_other():
+def test_a_pool_of_one_class_keeps_the_other():
     head = fit(unlabelled=images((50, 50, 0, 0)).embeddings).head
     assert np.isfinite(head.bank).all()
     assert worst(head) > 0.85

@@ -51,7 +51,7 @@ def test_prism_mini_removes_the_attribute_names_and_the_keywords():
     ("task", "keywords", "method"),
     [
         (TASK, (), "scenes"),
-        (TASK | {"classes": ["circle", "square"]}, (), "prism"),
+        (TASK | {"classes": ["circle", "square"]}, (), "scenes"),
         (TASK | {"classes": ["circle", "square"]}, ("grass",), "prism-mini"),
         ({"classes": TASK["classes"]}, (), "scenes"),
         ({"classes": ["circle", "square"]}, (), "plain"),

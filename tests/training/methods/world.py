@@ -11,10 +11,11 @@ from unskew.task import Task
 from unskew_training.methods.scenes import TaskText
 
 WIDTH = 48
-COMMON, SHAPE, PLACE = np.eye(WIDTH)[:3]
+COMMON, SHAPE, PLACE, POINTS = np.eye(WIDTH)[:4]
 MEANINGS = {
     "circle": 0.3 * SHAPE + 0.3 * PLACE,
     "square": -0.3 * SHAPE - 0.3 * PLACE,
+    "star": POINTS,
     **dict.fromkeys(["disc", "ring"], 0.4 * SHAPE),
     **dict.fromkeys(["box", "tile"], -0.4 * SHAPE),
     **dict.fromkeys(["grass", "lawn"], 0.7 * PLACE),

@@ -7,8 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from unskew.bundle import MANIFEST_FILE
-from unskew.classifier import Classifier
+from unskew.classifier import Classifier, is_predictions
 from unskew.data.examples import Unreadable
 from unskew.errors import UnskewError
 from unskew.runtime.embedding import Embedder
@@ -126,8 +125,7 @@ def _identified(model: object) -> tuple[str, Literal["bundle", "checkpoint", "ta
         raise UnskewError(f"{name}: name its architecture too: timm:ARCH/{name} or torchvision:ARCH/{name}")
     if not path.exists():
         raise UnskewError(f"{name}: no such bundle or table; a checkpoint is timm:ARCH/FILE or torchvision:ARCH/FILE")
-    is_table = path.is_file() or (any(path.glob("*.parquet")) and not (path / MANIFEST_FILE).exists())
-    return name, "table" if is_table else "bundle"
+    return name, "table" if is_predictions(path) else "bundle"
 
 
 def _matching_embedder(subject: Subject, request: AuditRequest) -> Embedder:

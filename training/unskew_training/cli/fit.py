@@ -23,9 +23,7 @@ from unskew_training.methods.catalogue import METHODS
     help="Of the image graph; auto stores int8 for CPUs and fp16 for GPUs.",
 )
 @click.option("--fast", is_flag=True, help="On a CPU, answer easy images from a first pass at a lower resolution.")
-@click.option(
-    "--labelled", multiple=True, metavar="DATA|URL", help="Images, or a store's feedback, to learn from. Repeatable."
-)
+@shared.labelled
 @click.option("--unlabelled", type=PATH, metavar="DATA", help="Images like those to come, to adapt the head to.")
 @click.option("--class-mix", metavar="even|A=3,B=1", help="The unlabelled images' class shares, if you know them.")
 @click.option("--max-error", type=float, help="The share of any group that may get a wrong answer that is accepted.")

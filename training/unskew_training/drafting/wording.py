@@ -1,5 +1,7 @@
 """A draft's wording: the template that holds the domain, and a positive phrase for each negated class."""
 
+import re
+
 import numpy as np
 
 from unskew.support.arrays import Array, unit
@@ -14,6 +16,8 @@ from unskew_training.methods.scenes import Embed
 
 # How far a phrase may lie from the bare subject (0) towards what it is to be the opposite of (1).
 _MOST_ALIKE = 0.45
+# Asked for the kind of picture, a small model often names what is in it.
+_KIND_OF_PICTURE = re.compile(r"(photo|graph|image|picture|scan|view|shot|ray|drawing|painting|sketch|render)$")
 
 
 def is_of_people(proposal: Proposal, embed: Embed, images: Array | None) -> bool:
@@ -29,7 +33,8 @@ def is_of_people(proposal: Proposal, embed: Embed, images: Array | None) -> bool
 def choose_template(task: Task, proposal: Proposal, embed: Embed, images: Array | None, *, of_people: bool) -> str:
     """The model's template, unless one of the built-in ones describes the images better."""
     names = list(map(task.wording, task.labels))
-    picture, subject = _with_article(proposal.picture or "photo"), proposal.subject or "person" * of_people
+    picture = _with_article(proposal.picture if _KIND_OF_PICTURE.search(proposal.picture) else "photo")
+    subject = proposal.subject or "person" * of_people
     # A model that gives every class the same name has named what they are values of.
     aspect = next(iter(aspects)) if len(aspects := set(proposal.names.values())) == 1 < len(proposal.names) else ""
     if subject and (of_people or aspect or any(map(negated, names))):
@@ -57,7 +62,8 @@ def opposites(name: str, proposal: Proposal, label: str, prompts: Embed) -> list
     kept = [phrase for phrase, alike in zip(offered, likeness, strict=True) if alike < _MOST_ALIKE]
     if not kept:
         warn(f"No phrase for {name!r} was found to mean the opposite of {absent!r}; write its `name` yourself.")
-    return kept
+    # The bare subject still serves better than the negation, in which the encoder reads the thing itself.
+    return kept or [proposal.subject] * bool(proposal.subject)
 
 
 def _with_article(noun: str) -> str:

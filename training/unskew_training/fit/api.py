@@ -59,7 +59,7 @@ def fit(
         raise ArgumentError("method", "--method keywords needs --keywords audit.json")
     if class_mix is not None and unlabelled is None:
         raise ArgumentError("class_mix", "it describes the images of --unlabelled, and there are none")
-    if max_error and not request.labelled_sources:
+    if max_error and (labelled is None or (isinstance(labelled, tuple | list) and not labelled)):
         raise ArgumentError("max_error", "it needs --labelled")
     if max_error and fast:
         raise ArgumentError("max_error", "the bound holds for the full pass alone, so leave --fast out")

@@ -48,7 +48,7 @@ def of_images(plain: Head, main: Head, images: Array, turned_away: float | None,
     answers, shares = main.predict(images), np.bincount(main.predict(images)) / len(images)
     if np.median(np.diff(np.sort(plain.logits(images))[:, -2:])) < _FAINT_LEAD or cautions:
         cautions.append(
-            f"The encoder does not seem to tell these classes apart by their names, so labels are needed: {_LABEL_SOME}."
+            f"The encoder does not seem to know these classes by their names, so labels are needed: {_LABEL_SOME}."
         )
     if shares.max() > _NEARLY_ALL:
         cautions.append(

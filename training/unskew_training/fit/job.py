@@ -1,15 +1,14 @@
 """One run of `fit`: reading its inputs, fitting, and writing the bundle."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from unskew.classifier import Classifier
-from unskew.data.datasets import Data, Dataset, load_dataset
+from unskew.data.datasets import Dataset, load_dataset
 from unskew.decision import SCOPE_HEAD
 from unskew.errors import UnskewError
-from unskew.evaluation.feedback import is_store
 from unskew.evaluation.report import evaluate_heads
 from unskew.manifest import Provenance
 from unskew.runtime.embedding import Embedder
@@ -27,7 +26,7 @@ from unskew_training.fit import cautions
 from unskew_training.fit.class_mix import class_shares
 from unskew_training.fit.heads import Fitted, Learner, bias_check, check_method, side_heads
 from unskew_training.fit.keywords import KEYWORD_KIND, Keywords, read_keywords, with_keyword_attributes
-from unskew_training.fit.labels import Labels, gather_labels
+from unskew_training.fit.labels import Labels, gather_labels, labelled_sources, load_sources
 from unskew_training.fit.reference import reference_mix
 from unskew_training.fit.report import FitReport, describe_reading
 from unskew_training.fit.request import FitRequest
@@ -44,8 +43,7 @@ def run_fit(request: FitRequest) -> Classifier:
     keywords = {} if request.keywords is None else read_keywords(request.keywords, task)
     task = _with_keywords(task, keywords, request.method)
     mix = None if request.class_mix is None else class_shares(request.class_mix, task)
-    sources = [each if is_store(each) else _load(each, task, request) for each in request.labelled_sources]
-    unlabelled = None if request.unlabelled is None else _load(request.unlabelled, task, request, labelled=False)
+    sources, unlabelled = _load(request, task)
     task, kind = _grouping(task, request.group_by, sources)
     check_method(request.method, task)
     if request.method == "auto" and not (task.attributes or task.has_subtypes or sources or unlabelled):
@@ -63,6 +61,8 @@ def run_fit(request: FitRequest) -> Classifier:
     text = TaskText(task, embedder.sentences, embedder.scale, request.seed, request.max_scenes, words)
     heads = side_heads(text)
     labels = gather_labels(sources, task, embedder, heads.get(f"attribute.{kind}")) if sources else None
+    if labels and task.groups_by_class(request.group_by) and labels.feedback:
+        labels = replace(labels, sample=labels.sample.by_class())
     unlabelled, pool = embedder.dataset(unlabelled) if unlabelled else (None, None)
 
     aside = _set_aside(labels, request) if labels else None
@@ -116,9 +116,12 @@ def run_fit(request: FitRequest) -> Classifier:
     return destination.classifier(bundle, request.device, report)
 
 
-def _load(data: Data, task: Task, request: FitRequest, *, labelled: bool = True) -> Dataset:
+def _load(request: FitRequest, task: Task) -> tuple[list[Dataset | str], Dataset | None]:
     options: dict[str, Any] = {"split": request.split, "group_by": request.group_by, "columns": request.columns}
-    return load_dataset(data, task, usual_split="train", labelled=labelled, **options)
+    sources = load_sources(labelled_sources(request.labelled), task, **options)
+    if request.unlabelled is None:
+        return sources, None
+    return sources, load_dataset(request.unlabelled, task, usual_split="train", labelled=False, **options)
 
 
 def _grouping(task: Task, group_by: str | None, sources: list[Dataset | str]) -> tuple[Task, str | None]:

@@ -1,14 +1,15 @@
 """The labelled images of a fit, gathered from files, tables in memory and prediction logs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from unskew.data.datasets import Dataset
+from unskew.data.datasets import Data, Dataset, load_dataset
 from unskew.data.examples import Unreadable
-from unskew.evaluation.feedback import feedback_for_fitting
+from unskew.data.sources import is_one_image
+from unskew.evaluation.feedback import feedback_for_fitting, is_store
 from unskew.evaluation.metrics import GroupKey
 from unskew.evaluation.samples import AttributeSource, Sample, grouped
 from unskew.head import Head
@@ -29,6 +30,21 @@ class Labels:
     is_random: Array
     feedback: list[dict[str, Any]]
     unreadable: tuple[Unreadable, ...]
+
+
+def labelled_sources(given: Data | list[Data] | None) -> list[Data]:
+    """A list of rows is one table, and any other list holds several sources."""
+    if not isinstance(given, list | tuple):
+        return [] if given is None else [given]
+    is_rows = any(isinstance(each, Mapping) and any(map(is_one_image, each.values())) for each in given[:1])
+    return [given] if is_rows else list(given)
+
+
+def load_sources(sources: Sequence[Data], task: Task, **options: Any) -> list[Dataset | str]:
+    """A store's URL stays as it is."""
+    return [
+        str(each) if is_store(each) else load_dataset(each, task, usual_split="train", **options) for each in sources
+    ]
 
 
 def gather_labels(sources: Sequence[Dataset | str], task: Task, embedder: Embedder, attribute: Head | None) -> Labels:

@@ -33,8 +33,3 @@ class FitRequest:
     seed: int
     device: str
     force: bool
-
-    @property
-    def labelled_sources(self) -> "list[Data]":
-        given = self.labelled
-        return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]

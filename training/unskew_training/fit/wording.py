@@ -17,49 +17,9 @@ from unskew.task import Task, fill
 _MANY_LANGUAGES = 100_000
 _TOKENS_OF_A_KNOWN_SCRIPT = 2000
 # Short words of the common languages in Latin script that are not English words too.
-_FOREIGN_WORDS = frozenset(
-    [
-        "auf",
-        "aus",
-        "avec",
-        "con",
-        "dans",
-        "das",
-        "dem",
-        "der",
-        "des",
-        "du",
-        "een",
-        "ein",
-        "eine",
-        "einem",
-        "einer",
-        "eines",
-        "einen",
-        "em",
-        "het",
-        "im",
-        "les",
-        "mit",
-        "och",
-        "ohne",
-        "sans",
-        "senza",
-        "sobre",
-        "sur",
-        "um",
-        "uma",
-        "un",
-        "una",
-        "und",
-        "une",
-        "uno",
-        "voor",
-        "foto",
-        "bild",
-        "imagen",
-        "immagine",
-    ]
+_FOREIGN_WORD = re.compile(
+    "auf|aus|avec|bild|con|dans|das|de[mrs]|du|een|ein(e[mnrs]?)?|em|foto|het|im|imagen|immagine|les|mit|och|ohne"
+    "|sans|senza|sobre|sur|uma?|un[adeo]?|voor"
 )
 _PIECES_OF_AN_UNKNOWN_WORD = 3
 _WORD = re.compile(r"[^\W\d_]+")
@@ -128,9 +88,8 @@ def _in_unknown_scripts(texts: Iterable[str], tokenizer: Tokenizer) -> list[str]
 
 
 def _looks_foreign(text: str) -> bool:
-    return any(not word.isascii() or word in _FOREIGN_WORDS for word in _WORD.findall(text.lower())) and not _scripts(
-        text
-    )
+    words = _WORD.findall(text.lower())
+    return any(not word.isascii() or _FOREIGN_WORD.fullmatch(word) for word in words) and not _scripts(text)
 
 
 def _pieces(text: str, tokenizer: Tokenizer) -> float:

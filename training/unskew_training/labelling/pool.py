@@ -1,62 +1,64 @@
 """A task and a pool of images, ready to say which to label next. `suggest` and `label` both work from it."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
-import numpy as np
-
-from unskew.bundle import MANIFEST_FILE
+from unskew.bundle import Bundle
 from unskew.classifier import Classifier, bundle_of
-from unskew.data.datasets import Dataset
+from unskew.data.datasets import Data, load_dataset
 from unskew.evaluation.samples import Sample
 from unskew.head import Head
 from unskew.runtime.embedding import Embedder
-from unskew.runtime.encoders import Encoder
 from unskew.support.arrays import Array
-from unskew.task import Task
 from unskew.task_sources import TaskSource, as_task
 from unskew_training.export.library import exported_encoder
 from unskew_training.fit.heads import Learner
+from unskew_training.fit.labels import gather_labels, labelled_sources, load_sources
+from unskew_training.fit.wording import check_wording
 from unskew_training.labelling.choosing import choose
 from unskew_training.methods.scenes import TaskText
 
 
-@dataclass(frozen=True)
-class Start:
-    """What labelling starts from. A bundle brings its own encoder and head."""
-
-    task: Task
-    encoder: Encoder | str
-    head: Head | None = None
-
-    @classmethod
-    def of(cls, source: TaskSource | Classifier, encoder: str) -> Self:
-        if isinstance(source, Classifier) or (isinstance(source, str | Path) and Path(source, MANIFEST_FILE).exists()):
-            bundle = bundle_of(source)
-            return cls(bundle.task, bundle.encoder, bundle.head("main"))
-        return cls(as_task(source), encoder)
-
-
 class Pool:
-    """`dataset` holds the readable images, and `embeddings` a row for each."""
+    """`dataset` holds the readable images, and `embeddings` a row for each. `earlier` holds the labels that came along.
 
-    def __init__(self, start: Start, dataset: Dataset, seed: int, device: str) -> None:
-        encoder = exported_encoder(start.encoder) if isinstance(start.encoder, str) else start.encoder
-        self.task, self.embedder, self._seed = start.task, Embedder(encoder, device), seed
+    A bundle brings its own encoder, and its head as the start.
+    """
+
+    def __init__(
+        self,
+        task: TaskSource | Classifier,
+        images: Data,
+        labelled: Data | list[Data] | None,
+        *,
+        encoder: str,
+        split: str | None,
+        columns: dict[str, str] | None,
+        seed: int,
+        device: str,
+    ) -> None:
+        if isinstance(task, Classifier) or (isinstance(task, str | os.PathLike) and Path(task).is_dir()):
+            self.bundle: Bundle | None = bundle_of(task)
+            self.task = self.bundle.task
+        else:
+            self.bundle, self.task = None, as_task(task)
+        dataset = load_dataset(images, self.task, split=split, usual_split="train", columns=columns, labelled=False)
+        self.sources = sources = load_sources(labelled_sources(labelled), self.task, columns=columns)
+
+        exported = self.bundle.encoder if self.bundle else exported_encoder(encoder)
+        check_wording(self.task, exported)
+        self.embedder, self._seed = Embedder(exported, device), seed
         self.dataset, self.embeddings = self.embedder.dataset(dataset)
+        labels = gather_labels(sources, self.task, self.embedder, None) if sources else None
+        self.earlier = labels.sample if labels else Sample(self.embeddings[:0], [], "none")
+        self.unreadable = (*self.dataset.unreadable, *(labels.unreadable if labels else ()))
         text = TaskText(self.task, self.embedder.sentences, self.embedder.scale, seed)
-        self._learner = Learner(text, pool=self.embeddings, start=start.head)
+        self._learner = Learner(text, pool=self.embeddings, start=self.bundle.head("main") if self.bundle else None)
 
-    def taught_by(self, labelled: Sample | None) -> Head:
-        return self._learner.quickly(labelled) if labelled else self._learner.start
+    def taught_by(self, labelled: Sample) -> Head:
+        return self._learner.quickly(labelled)
 
-    def next_rows(self, head: Head, labelled: Sample | None, count: int, barred: Sequence[int] = ()) -> list[int]:
-        known = labelled.embeddings if labelled else np.empty_like(self.embeddings[:0])
+    def next_rows(self, head: Head, known: Array, count: int, barred: Sequence[int] = ()) -> list[int]:
+        """`known` holds the embeddings of the images that need no label."""
         return choose(self.embeddings, head.logits(self.embeddings), known, count, self._seed, barred)
-
-    def sample(self, labels: dict[int, str]) -> Sample:
-        """The labelled rows."""
-        rows: Array = np.array(list(labels), np.int64)
-        return Sample(self.embeddings[rows], [(label, None) for label in labels.values()], "none")

@@ -12,27 +12,43 @@ from unskew_training.methods.splits import Split
 
 # More would add time and no precision.
 _MOST_IMAGES = 20_000
+# Images on their answer's rarer side of a split are all the evidence of what that split does.
+_LEAST_EXCEPTIONS, _LEAST_EXCEPTION_SHARE = 4, 0.04
+# A shift of up to this share of the distance between the classes is left alone.
+_HARMLESS = 0.1
+_SOURCES = ("task",)
 
 
 def adapt(head: Head, pool: Array, splits: Sequence[Split] = (), mix: Array | None = None) -> Head:
     pool = pool[:: 1 + len(pool) // _MOST_IMAGES]
-    head = _with_offsets(head, pool, mix)
+    adapted = _with_offsets(head, pool, mix)
     for split in splits:
-        if split.source == "task":
-            head = _by_context(head, pool, split)
-    return head
+        if split.source in _SOURCES and (blinder := _less_swayed(head, adapted.predict(pool), pool, split)):
+            head, adapted = blinder, _with_offsets(blinder, pool, mix)
+    return adapted
 
 
 def _with_offsets(head: Head, pool: Array, mix: Array | None) -> Head:
     return replace(head, offsets=(head.offsets + pool_offsets(head.logits(pool), mix)).astype(np.float32))
 
 
-def _by_context(head: Head, pool: Array, split: Split) -> Head:
-    """Give each side of the split its own offsets, through a term that is linear in the embedding."""
-    logits, sides, features = head.logits(pool), split.sides(pool), head.project(pool)
-    there, elsewhere = pool_offsets(logits[sides]), pool_offsets(logits[~sides])
-    gap = features[sides].mean(axis=0) - features[~sides].mean(axis=0)
+def _less_swayed(head: Head, answers: Array, pool: Array, split: Split) -> Head | None:
+    """Take off what the split adds to the logits among images that have the same answer.
+
+    Comparing the two sides as wholes would be wrong: on a skewed pool they differ in their classes too.
+    """
+    sides, sizes = split.sides(pool), np.bincount(answers)
+    there = np.bincount(answers, sides)
+    if np.minimum(there, sizes - there).sum() < max(_LEAST_EXCEPTIONS, _LEAST_EXCEPTION_SHARE * len(pool)):
+        return None
+    logits, features = head.logits(pool), head.project(pool)
+    logits -= logits.mean(axis=1, keepdims=True)
+    unusual = sides - (there / np.maximum(sizes, 1))[answers]
+    shift, gap = (unusual @ each / (unusual @ unusual) for each in (logits, features))
+    lead = 2 * np.diff(np.sort(logits)[:, -2:]).mean()
+    share = 1 - _HARMLESS * lead / max(np.ptp(shift), 1e-9)
+    if share <= 0:
+        return None
     reading = split.direction if head.image_matrix is None else unit(gap)
-    reading = reading / (reading @ gap)
-    weight = np.outer(there - elsewhere, reading)
-    return head.plus(weight, elsewhere - weight @ features[~sides].mean(axis=0))
+    weight = -share * np.outer(shift, reading / (reading @ gap))
+    return head.plus(weight, -weight @ features.mean(axis=0))

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from unskew.errors import listed
 from unskew.evaluation.metrics import percent
-from unskew.evaluation.report import expected_calibration_error
+from unskew.evaluation.responses import expected_calibration_error
 from unskew.head import Head
 from unskew.support.arrays import Array
 from unskew.support.notices import notice, progress
@@ -105,7 +105,8 @@ def select(starts: Mapping[str, Head], favoured: str, lesson: Lesson, seed: int)
     trust = fit_correction(logits, logits[:, :0], targets, unweighted, "temperature").trust
     head = lesson.taught(starts[chosen.method], chosen.freedom)
     head = replace(head, temperature=head.temperature / trust, offsets=head.offsets * np.float32(trust))
-    return Selection(head, chosen, candidates, expected_calibration_error(softmax(trust * logits, axis=1), targets))
+    error = expected_calibration_error(softmax(trust * logits, axis=1).max(axis=1), logits.argmax(axis=1) == targets)
+    return Selection(head, chosen, candidates, error)
 
 
 def _choose(candidates: list[Candidate], favoured: str) -> Candidate:

@@ -11,7 +11,7 @@ from unskew.data.values import Vocabulary, cell_text
 from unskew.errors import ArgumentError, UnskewError, listed
 from unskew.support.names import fold
 from unskew.support.notices import notice, warn
-from unskew.task import Task
+from unskew.task import BY_CLASS, Task
 
 ROLES = ("path", "label", "attribute", "split", "mask", "spurious_mask", "prediction", "score", "id")
 # A later line counts only if the table has no name of the lines above it.
@@ -93,6 +93,9 @@ def with_roles(table: Table, wanted: Wanted) -> Table:
             roles[role] = column
         elif role in wanted.named:
             raise MissingColumnError(f"{table.name}: no column {wanted.named[role]!r}; {_contents(table)}")
+    # Unless it is a further column beside the labels, a column `class` is the label and no attribute.
+    if fold(wanted.group_by or "") == BY_CLASS and roles.get("label") in (None, roles.get("attribute")):
+        roles.pop("attribute", None)
     table = replace(table, roles=roles)
     if "path" in asked and "path" not in wanted.named:
         table = _preferring_pictures(table)

@@ -1,0 +1,21 @@
+import numpy as np
+
+from tests.training.methods.world import images, text_of
+from unskew_training.fit.heads import Learner
+from unskew_training.labelling.choosing import choose
+
+
+def picks(embeddings, count, labelled=()):
+    logits = Learner(text_of(), pool=embeddings).start.logits(embeddings)
+    return choose(embeddings, logits, embeddings[list(labelled)], count, 0)
+
+
+def test_a_few_picks_cover_groups_that_chance_would_miss():
+    pool = images((400, 8, 8, 100))
+    assert len({pool.groups[row] for row in picks(pool.embeddings, 12)}) == 4
+
+
+def test_copies_and_labelled_images_are_never_picked():
+    originals = images((5, 5, 5, 5)).embeddings
+    rows = picks(np.concatenate([originals, originals * 1.01 + 0.001]), 40, labelled=range(5))
+    assert sorted(row % 20 for row in rows) == list(range(5, 20))

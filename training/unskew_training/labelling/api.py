@@ -1,0 +1,66 @@
+"""`unskew.suggest`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from annotated_types import Interval
+
+from unskew.errors import ArgumentError, UnskewError
+from unskew.support.notices import notice
+from unskew.support.public import Device, Seed, public
+from unskew_training.defaults import ENCODER
+
+if TYPE_CHECKING:
+    from unskew.classifier import Classifier
+    from unskew.data.datasets import Data
+    from unskew.support.public import StrPath
+    from unskew.task_sources import TaskSource
+    from unskew_training.labelling.suggestions import Suggestions
+
+# Choosing compares all candidates with each other, and there are twice as many of them as picks.
+_MOST_AT_ONCE = 2000
+
+
+@public
+def suggest(
+    task: "TaskSource | Classifier",
+    pool: "Data",
+    *,
+    count: Annotated[int, Interval(ge=1, le=_MOST_AT_ONCE)] = 40,
+    labelled: "Data | list[Data] | None" = None,
+    out: "StrPath | None" = None,
+    encoder: str = ENCODER,
+    split: str | None = None,
+    columns: dict[str, str] | None = None,
+    seed: Seed = 0,
+    device: Device = "auto",
+    force: bool = False,
+) -> "Suggestions":
+    """Choose the `count` images of the pool that are most worth a label, none of them among the `labelled` ones.
+
+    `task` is whatever `fit` takes, a classifier or a bundle. `out` names a CSV file with a `label` column to fill in.
+    """
+    from unskew_training.labelling.pool import Pool
+    from unskew_training.labelling.suggestions import Suggestions
+
+    file = None if out is None else csv_file(out)
+    if file and file.exists() and file.stat().st_size and not force:
+        raise UnskewError(f"{file}: it exists, and may hold labels; choose another --out, or replace it with --force")
+    opened = Pool(task, pool, labelled, encoder=encoder, split=split, columns=columns, seed=seed, device=device)
+    known = opened.earlier
+    head = opened.taught_by(known)
+    rows = opened.next_rows(head, known.embeddings, count)
+    if len(rows) < count:
+        notice(f"Only {len(rows):,} image(s) are left that are neither labelled nor near-duplicates.")
+    guesses = head.answers(opened.embeddings[rows]) if rows else []
+    suggestions = Suggestions([opened.dataset.examples[row] for row in rows], guesses, None, opened.unreadable)
+    if file:
+        suggestions.save(file)
+    return replace(suggestions, path=file)
+
+
+def csv_file(out: "StrPath") -> Path:
+    if (file := Path(out)).suffix.lower() != ".csv" or file.is_dir():
+        raise ArgumentError("out", "name a .csv file")
+    return file

@@ -1,0 +1,72 @@
+"""One run of `label`: from opening the pool to writing the bundle."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from unskew.bundle import check_destination
+from unskew.classifier import Classifier
+from unskew.errors import UnskewError
+from unskew.support.cache import cache_folder
+from unskew.support.notices import notice, warn
+from unskew_training.fit.api import fit
+from unskew_training.labelling.api import csv_file
+from unskew_training.labelling.ledger import Ledger
+from unskew_training.labelling.pool import Pool
+from unskew_training.labelling.server import LabellingServer
+from unskew_training.labelling.session import Session
+
+
+def run_labelling(
+    task: Path,
+    pool: Path,
+    labelled: tuple[str, ...],
+    out: Path,
+    bundle: Path | None,
+    port: int,
+    force: bool,
+    **shared: Any,
+) -> Classifier:
+    """`shared` holds the options that `suggest` and `fit` have too."""
+    file = csv_file(out)
+    folder = bundle or _free_name(file.with_name(f"{file.stem}-bundle"))
+    check_destination(folder, force)
+    with _alone_on(file), LabellingServer(port) as server:
+        opened = Pool(task, pool, list(labelled), **shared)
+        if opened.bundle and opened.bundle.manifest.settings.get("labelled") and not labelled:
+            warn(f"{task} was fitted on labels. Give them with --labelled, or the new bundle will not know them.")
+        ledger, fitted = Ledger(file, opened.task), list[Classifier]()
+        session = Session(opened, ledger, shared["seed"])
+
+        def finish() -> str:
+            has_labels = any(entry.label in opened.task.classes for entry in ledger.entries.values())
+            options = shared | {"encoder": opened.embedder.encoder.info.name, "split": None, "columns": None}
+            # The split and columns do not suit the labels' own file, so the other data goes along as it was read.
+            given: dict[str, Any] = {"labelled": [*opened.sources, *[file] * has_labels], "unlabelled": opened.dataset}
+            fitted.append(fit(opened.task, out=folder, force=force, **given, **options))
+            return f"The bundle is written to {folder}. You can close this page."
+
+        notice(f"Label at {server.url}\nEach label is saved in {file} at once. Run this command again to go on later.")
+        server.run(opened, session, finish)
+    return fitted[0]
+
+
+def _free_name(folder: Path) -> Path:
+    names = (folder if number == 1 else folder.with_name(f"{folder.name}-{number}") for number in count(1))
+    return next(name for name in names if not name.exists())
+
+
+@contextmanager
+def _alone_on(file: Path) -> Iterator[None]:
+    """Two runs would each write the file without the other's labels."""
+    key = hashlib.sha256(bytes(file.resolve())).hexdigest()[:16]
+    try:
+        with FileLock(cache_folder() / f"labelling-{key}.lock", timeout=0):
+            yield
+    except Timeout as error:
+        raise UnskewError(f"{file}: another `unskew label` is writing to it; use its page, or stop it") from error

@@ -1,0 +1,125 @@
+"""The loop behind the labelling page: a round of images, their labels, a refit, and the next round."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from unskew.decision import NONE_OF_THESE
+from unskew.errors import UnskewError
+from unskew.evaluation.metrics import wilson
+from unskew.evaluation.samples import Sample
+from unskew.support.arrays import Array, unit
+from unskew_training.labelling.ledger import RANDOM, SKIPPED, Entry, Ledger
+from unskew_training.labelling.listing import path_cell
+from unskew_training.labelling.pool import Pool
+
+_CHOSEN_A_ROUND, _RANDOM_A_ROUND = 9, 3
+_MOST_RESERVED = 300
+# A cosine. Only one picture, perhaps saved again, lies above it.
+_SAME_PICTURE = 0.998
+
+
+@dataclass(frozen=True)
+class Card:
+    """An image of the pool, as the page shows it."""
+
+    row: int
+    path: str
+    guess: str
+    is_random: bool
+
+
+class Session:
+    """A random part of the pool is never chosen or learned from here, so that it can measure the head."""
+
+    def __init__(self, pool: Pool, ledger: Ledger, seed: int) -> None:
+        self._pool, self._ledger, self._random = pool, ledger, np.random.default_rng(seed)
+        count = len(pool.embeddings)
+        self._reserved = self._random.permutation(count)[: min(count // 4, _MOST_RESERVED)].tolist()
+        paths = [path for path, entry in ledger.entries.items() if entry.is_answered]
+        vectors = pool.embedder.images(map(ledger.image, paths), len(paths)) if paths else []
+        self._embeddings = dict(zip(paths, vectors, strict=True))
+        # For each answer: the round that it was given in, its card, and what the ledger held before.
+        self._history: list[tuple[list[Card], Card, Entry | None]] = []
+        self.cards: list[Card] = []
+        self._refit()
+
+    def answer(self, row: int, label: str | None) -> None:
+        """None skips the image."""
+        card = next((each for each in self.cards if each.row == row), None)
+        if card is None:
+            raise UnskewError("that image is not in this round; reload the page")
+        if label not in (None, NONE_OF_THESE, *self._pool.task.labels):
+            raise UnskewError(f"there is no class {label!r}")
+        before = self._ledger.entries.get(card.path)
+        note = SKIPPED if label is None else RANDOM * card.is_random
+        entry = Entry(label or "", "" if card.is_random else card.guess, note)
+        self._ledger.put(card.path, replace(entry, others=before.others) if before else entry)
+        self._embeddings[card.path] = self._pool.embeddings[row]
+        self._history.append((self.cards, card, before))
+        if all(map(self._entry, self.cards)):
+            self._refit()
+
+    def undo(self) -> None:
+        if not self._history:
+            raise UnskewError(f"there is nothing to undo; earlier labels can be edited in {self._ledger.file.name}")
+        cards, card, before = self._history[-1]
+        self._ledger.put(card.path, before)
+        self._history.pop()
+        self.cards = cards
+
+    def state(self) -> dict[str, Any]:
+        labels = [entry.label for entry in self._ledger.entries.values() if entry.label]
+        cards = [
+            {"row": card.row, "guess": card.guess, "answered": bool(entry), "label": entry and entry.label}
+            for card, entry in zip(self.cards, map(self._entry, self.cards), strict=True)
+        ]
+        return {
+            "cards": cards,
+            "classes": [{"label": label, "count": labels.count(label)} for label in self._pool.task.labels],
+            "labelled": len(labels),
+            "estimate": self._estimate(),
+            "can_undo": bool(self._history),
+        }
+
+    def _entry(self, card: Card) -> Entry | None:
+        entry = self._ledger.entries.get(card.path)
+        return entry if entry and entry.is_answered else None
+
+    def _refit(self) -> None:
+        pool, earlier, taught = self._pool, self._pool.earlier, self._sample(is_random=False)
+        both = np.concatenate([earlier.embeddings, taught.embeddings])
+        self._head = pool.taught_by(Sample(both, earlier.by_class().groups + taught.groups, "none"))
+        answered = [path for path, entry in self._ledger.entries.items() if entry.is_answered]
+        known = np.concatenate([earlier.embeddings, self._stacked(answered)])
+        likeness = (unit(pool.embeddings[self._reserved]) @ unit(known).T).max(axis=1, initial=-1)
+        unseen = [row for row, cosine in zip(self._reserved, likeness, strict=True) if cosine < _SAME_PICTURE]
+        size = _CHOSEN_A_ROUND + _RANDOM_A_ROUND
+        chosen = pool.next_rows(self._head, known, size - len(unseen[:_RANDOM_A_ROUND]), self._reserved)
+        # Shuffled and unmarked, so that the random ones get no more care than the others, and no less.
+        rows = self._random.permutation([*chosen, *unseen[: size - len(chosen)]]).tolist()
+        guesses = self._head.answers(pool.embeddings[rows]) if rows else []
+        self.cards = [
+            Card(row, path_cell(pool.dataset.examples[row].image, self._ledger.file), guess, row not in chosen)
+            for row, guess in zip(rows, guesses, strict=True)
+        ]
+
+    def _estimate(self) -> dict[str, float] | None:
+        sample = self._sample(is_random=True)
+        if not (count := len(sample.groups)):
+            return None
+        right = int((self._head.predict(sample.embeddings) == sample.targets(self._head.labels)).sum())
+        low, high = wilson(right, count)
+        return {"right": right, "count": count, "low": low, "high": high}
+
+    def _sample(self, *, is_random: bool) -> Sample:
+        labels = {
+            path: entry.label
+            for path, entry in self._ledger.entries.items()
+            if entry.label in self._pool.task.classes and (entry.note == RANDOM) == is_random
+        }
+        return Sample(self._stacked(list(labels)), [(label, None) for label in labels.values()], "none")
+
+    def _stacked(self, paths: list[str]) -> Array:
+        return np.array([self._embeddings[path] for path in paths]) if paths else self._pool.embeddings[:0]
