@@ -28,7 +28,10 @@ def table(tiny_table, tmp_path):
     def write(sizes, name="data.csv", columns=("label", "attribute")):
         with (tmp_path / name).open("w", newline="") as file:
             groups = enumerate(Counter(sizes).elements())
-            rows = [[tiny_table.parent / f"{index % 48}.jpg", *group] for index, group in groups]
+            rows = [
+                [shutil.copy(tiny_table.parent / f"{index % 48}.jpg", tmp_path / f"{name}-{index}.jpg"), *group]
+                for index, group in groups
+            ]
             csv.writer(file).writerows([["path", *columns], *rows])
         return tmp_path / name
 

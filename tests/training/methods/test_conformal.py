@@ -40,15 +40,15 @@ def test_a_groups_threshold_leaves_the_classes_in_question_that_mapie_does(count
 
 
 def test_each_group_keeps_the_bound_on_average_though_the_head_fails_two_of_them():
-    unseen = images(seed=1000)
+    unseen = images((4000,) * 4, seed=1000)
     probabilities, groups = HEAD.probabilities(unseen.embeddings), unseen.group_ids()
     is_wrong, shares = probabilities.argmax(axis=1) != unseen.targets(HEAD.labels), []
-    for seed in range(60):
+    for seed in range(100):
         rule = DecisionRule(None, np.array(list(bound_on(images((25,) * 4, seed), 0.1).thresholds.values())))
         is_accepted = np.array(rule.decide(unseen.embeddings, probabilities)) == "accept"
-        shares.append(np.bincount(groups, is_accepted & is_wrong) / 200)
-    assert (np.bincount(groups, is_wrong) / 200).max() > 0.8
-    assert 0.04 < np.mean(shares, axis=0).max() < 0.11
+        shares.append(np.bincount(groups, is_accepted & is_wrong) / 4000)
+    assert (np.bincount(groups, is_wrong) / 4000).max() > 0.8
+    assert 0.04 < np.mean(shares, axis=0).max() < 0.1
 
 
 def test_a_small_group_is_promised_nothing_and_says_what_it_needs():

@@ -6,8 +6,8 @@ from unskew.support.arrays import Array
 from unskew.task import Task
 from unskew_training import knowledge
 from unskew_training.drafting.interview import Proposal
-from unskew_training.fit.negation import negated
 from unskew_training.knowledge import Attributes
+from unskew_training.methods.negation import negated
 from unskew_training.methods.scenes import Embed
 from unskew_training.methods.splits import CLEAR_SEPARATION, clearest_separation
 

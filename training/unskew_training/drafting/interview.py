@@ -12,7 +12,7 @@ from unskew.support.notices import notice
 from unskew.task import Task
 from unskew_training.drafting import questions
 from unskew_training.drafting.language_models import LanguageModel
-from unskew_training.fit.negation import negated
+from unskew_training.methods.negation import negated
 
 # So many classes are fine-grained: they have no kinds of their own, and each question takes time.
 _MOST_CLASSES_WITH_KINDS = 20

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from unskew_training.fit.negation import negated
+from unskew_training.methods.negation import negated
 
 Chat = list[dict[str, str]]
 

@@ -8,7 +8,7 @@ from unskew.head import Head
 from unskew.manifest import ErrorBound
 from unskew.support.arrays import Array
 from unskew.task import Task
-from unskew_training.fit.negation import negated
+from unskew_training.methods.negation import negated
 
 _LEAST_IMAGES = 10
 _WILD_DISAGREEMENT = 0.35
@@ -21,10 +21,10 @@ _LABEL_SOME = "`unskew suggest` picks the images that are most worth a label"
 def of_wording(task: Task, plain: Head, main: Head) -> list[str]:
     """For a head that is made of text alone."""
     cautions = []
-    if negations := [name for name in map(task.wording, task.labels) if negated(name)]:
+    if negations := [names[0] for names in map(task.subjects, task.labels) if negated(names[0]) and not names[1:]]:
         cautions.append(
-            f"The encoder reads past the negation in {listed(negations)}. Give such a class a `name` that says what "
-            "is seen instead, or let `unskew draft` find one."
+            f"The encoder reads past the negation in {listed(negations)}. Give such a class `subtypes` that say what "
+            "is seen instead, or let `unskew draft` find some."
         )
     if lost := [label for label, answer in zip(plain.labels, main.answers(plain.bank), strict=True) if answer != label]:
         cautions.append(

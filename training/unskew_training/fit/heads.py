@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
-from unskew.errors import UnskewError
+from unskew.errors import UnskewError, listed
 from unskew.evaluation.samples import Sample
 from unskew.head import Head
 from unskew.support.arrays import Array
-from unskew.task import DEFAULT_TEMPLATE, Task
+from unskew.support.notices import warn
+from unskew.task import Task
 from unskew_training.methods import prompts
 from unskew_training.methods.adaptation import adapt
 from unskew_training.methods.bias_check import Pair, check_bias
@@ -19,6 +21,9 @@ from unskew_training.methods.scenes import TaskText
 from unskew_training.methods.selection import Selection, select
 from unskew_training.methods.splits import find_splits
 from unskew_training.methods.teaching import Lesson
+
+# A class is drowned if it keeps less than this share of the images that its name alone gets, of at least so many.
+_DROWNED, _LEAST_TO_DROWN = 0.35, 10
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,8 @@ class Learner:
         self._is_auto, self._pool, self._mix = method == "auto", pool, mix
         if start:
             self.start = start
+        elif self._is_auto and self.method != "plain" and pool is not None:
+            self._fall_back_if_drowning(pool)
 
     @cached_property
     def start(self) -> Head:
@@ -76,6 +83,18 @@ class Learner:
             }
         selection = select(starts, self.method, self._lesson(labelled), self.text.seed)
         return Fitted(selection.chosen.method, selection.head, selection)
+
+    def _fall_back_if_drowning(self, pool: Array) -> None:
+        """One wrong subtype that suits every image can take them all for its class."""
+        plain = self._adapted(prompts.plain(self.text))
+        before, after = (np.bincount(each.predict(pool), minlength=len(plain.labels)) for each in (plain, self.start))
+        is_drowned = (before >= max(_LEAST_TO_DROWN, len(pool) / len(before) / 2)) & (after < _DROWNED * before)
+        if is_drowned.any():
+            warn(
+                f"With the task's subtypes and attributes, {listed(compress(plain.labels, is_drowned))} would lose most "
+                "of its images, so the fit stays with the class names. Check the task, or insist with --method."
+            )
+            self.method, self.start = "plain", plain
 
     def _adapted(self, head: Head) -> Head:
         return head if self._pool is None else adapt(head, self._pool, self.splits, self._mix)
@@ -110,8 +129,6 @@ def bias_check(text: TaskText, method: str) -> list[Pair]:
 
 
 def _framed(text: TaskText, images: Array) -> TaskText:
-    """A task that does not say what kind of picture its images are gets that from the images."""
-    if text.task.template != DEFAULT_TEMPLATE:
-        return text
+    """The images say what kind of picture they are."""
     affordable = text.max_scenes // len(text.task.labels)
     return replace(text, more_templates=tuple(fitting_templates(text.embed, images)[:affordable]))

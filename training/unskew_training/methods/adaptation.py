@@ -16,14 +16,13 @@ _MOST_IMAGES = 20_000
 _LEAST_EXCEPTIONS, _LEAST_EXCEPTION_SHARE = 4, 0.04
 # A shift of up to this share of the distance between the classes is left alone.
 _HARMLESS = 0.1
-_SOURCES = ("task",)
 
 
 def adapt(head: Head, pool: Array, splits: Sequence[Split] = (), mix: Array | None = None) -> Head:
     pool = pool[:: 1 + len(pool) // _MOST_IMAGES]
     adapted = _with_offsets(head, pool, mix)
     for split in splits:
-        if split.source in _SOURCES and (blinder := _less_swayed(head, adapted.predict(pool), pool, split)):
+        if split.source == "task" and (blinder := _less_swayed(head, adapted.predict(pool), pool, split)):
             head, adapted = blinder, _with_offsets(blinder, pool, mix)
     return adapted
 

@@ -23,6 +23,8 @@ _SHARES = (0.15, 0.6)
 _IMBALANCES = (0.1, 0.2)
 # How much the square of the gap between two opinions counts as the variance of their error.
 _DISTRUST = 2.0
+# As a share of an answer's usual lead. Between classes that merge, a boundary this close to the text's is no better.
+_LEEWAY = 0.12
 # With this many images a class, half of the correction is made.
 _HALF_TRUST = 0.5
 
@@ -55,7 +57,9 @@ def _for_unknown_mix(logits: Array) -> Array:
     # Clear clusters of unequal size refute the even opinion.
     offsets += clearness.min() * np.interp(np.abs(clusters - even).sum() / 2, _IMBALANCES, (0, 1)) * (midway - offsets)
     doubt = _DISTRUST * (1 - clearness) * (balanced - midway) ** 2 + 1e-9
-    return offsets * offsets**2 / (offsets**2 + doubt) * count / (count + _HALF_TRUST * classes)
+    offsets *= offsets**2 / (offsets**2 + doubt)
+    leeway = _LEEWAY * (1 - clearness) * np.diff(np.sort(logits + offsets)[:, -2:]).mean()
+    return (offsets - np.clip(offsets, -leeway, leeway)) * count / (count + _HALF_TRUST * classes)
 
 
 def _opinions(logits: Array, mix: Array) -> tuple[Array, Array, Array]:

@@ -11,6 +11,7 @@ from unskew.support.arrays import Array, unit
 from unskew.support.notices import notice
 from unskew.task import Task, fill
 from unskew_training.defaults import MAX_SCENES
+from unskew_training.methods.negation import negated
 
 Embed = Callable[[Sequence[str]], Array]
 
@@ -90,7 +91,8 @@ def choose_scenes(task: Task, cap: int) -> tuple[list[Context], list[list[str]]]
         for kind, values in task.attributes.items()
         for value, phrases in values.items()
     ] or [[Context("", "", "", task.template)]]
-    subjects = [task.subjects(label) for label in task.labels]
+    # An encoder reads past a negation, so such a name stays out of the scenes if subtypes can stand in for it.
+    subjects = [names[bool(negated(names[0]) and names[1:]) :] for names in map(task.subjects, task.labels)]
     subject_count, context_count = sum(map(len, subjects)), sum(map(len, by_value))
     if subject_count * context_count <= cap:
         return [context for contexts in by_value for context in contexts], subjects

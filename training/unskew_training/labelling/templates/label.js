@@ -84,7 +84,7 @@ function show(index) {
       element("kbd", {}, place + 1), ` ${label} (${count})`)));
   find("progress").textContent = progress();
   find("undo").disabled = !state.can_undo;
-  find("grid").children[current]?.focus();
+  if (document.activeElement !== find("search")) find("grid").children[current]?.focus();
 }
 
 function showNextOpen() {
@@ -125,13 +125,11 @@ function finish() {
   });
 }
 
-function typedClass() {
-  const typed = find("search").value.trim().toLowerCase();
+function classMatching(typed) {
   const labels = state.classes.map((each) => each.label);
   const exact = labels.filter((label) => label.toLowerCase() === typed);
   const found = exact.length ? exact : labels.filter((label) => label.toLowerCase().includes(typed));
   if (found.length !== 1) throw new Error(`${found.length ? "several classes match" : "no class matches"} “${typed}”`);
-  find("search").value = "";
   return found[0];
 }
 
@@ -162,8 +160,9 @@ document.onkeydown = (event) => {
   const key = event.key.toLowerCase();
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.target === find("search")) {
-    if (key === "enter") answer(typedClass);
-    if (key === "escape") show(current);
+    const typed = event.target.value.trim().toLowerCase();
+    if (key === "enter") answer(() => classMatching(typed));
+    if (key === "enter" || key === "escape") Object.assign(event.target, {value: ""}).blur();
     return;
   }
   if (event.target.closest("#controls button") && (key === "enter" || key === " ")) return;
