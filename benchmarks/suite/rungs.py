@@ -12,6 +12,7 @@ from unskew_training.drafting.language_models import open_language_model
 from unskew_training.drafting.vetting import vetted_task
 from unskew_training.fit.heads import Learner
 from unskew_training.labelling.choosing import choose
+from unskew_training.methods.splits import camps_of
 
 ROUND = 10
 WITHOUT_IMAGES = ("names", "written", "draft")
@@ -54,7 +55,9 @@ def _labelled(learner, pool, way, seed, most):
             rows = np.random.default_rng(seed).permutation(len(pool.groups))[:count].tolist()
         else:
             logits = heads[count - step].logits(pool.embeddings)
-            rows += choose(pool.embeddings, logits, pool.embeddings[rows], step, seed)
+            rows += choose(
+                pool.embeddings, logits, camps_of(learner.splits, pool.embeddings), pool.embeddings[rows], step, seed
+            )
         sample = Sample(pool.embeddings[rows], [(pool.groups[row][0], None) for row in rows], "none")
         heads[count] = learner.fit(sample).head if count == most else learner.quickly(sample)
     return heads

@@ -3,11 +3,19 @@ import numpy as np
 from tests.training.methods.world import images, text_of
 from unskew_training.fit.heads import Learner
 from unskew_training.labelling.choosing import choose
+from unskew_training.methods.splits import camps_of
 
 
 def picks(embeddings, count, labelled=()):
-    logits = Learner(text_of(), pool=embeddings).start.logits(embeddings)
-    return choose(embeddings, logits, embeddings[list(labelled)], count, 0)
+    learner = Learner(text_of(), pool=embeddings)
+    return choose(
+        embeddings,
+        learner.start.logits(embeddings),
+        camps_of(learner.splits, embeddings),
+        embeddings[list(labelled)],
+        count,
+        0,
+    )
 
 
 def test_a_few_picks_cover_groups_that_chance_would_miss():

@@ -77,11 +77,12 @@ class Learner:
         starts = {self.method: self.start}
         if labelled is None or not labelled.groups:
             return Fitted(self.method, self.start)
-        if self._is_auto:
+        lesson = self._lesson(labelled)
+        if self._is_auto and lesson.shows_every_group:
             starts = {
                 name: starts.get(name) or self._adapted(head) for name, head in fitting_methods(self.text).items()
             }
-        selection = select(starts, self.method, self._lesson(labelled), self.text.seed)
+        selection = select(starts, self.method, lesson, self.text.seed)
         return Fitted(selection.chosen.method, selection.head, selection)
 
     def _fall_back_if_drowning(self, pool: Array) -> None:
@@ -101,7 +102,7 @@ class Learner:
 
     def _lesson(self, labelled: Sample) -> Lesson:
         images = labelled.embeddings if self.images is None else self.images
-        return Lesson(labelled, self.text.task.labels, self.splits, images, is_adapted=self._pool is not None)
+        return Lesson(labelled, self.text.task.labels, self.splits, images, self._pool)
 
 
 def check_method(method: str, task: Task) -> None:

@@ -12,17 +12,22 @@ from unskew.support.arrays import Array, unit
 _MOST_CANDIDATES = 1500
 # The surest image still weighs this much against the least sure: the head may be sure and wrong.
 _SURE_WEIGHT = 0.1
+# The power by which a rare camp weighs more. At 1, camps that were inferred wrongly take too many of the labels.
+_RARITY = 0.25
 # A cosine between raw embeddings, above which two images are the same picture.
 _NEAR_DUPLICATE = 0.98
 
 
-def choose(pool: Array, logits: Array, labelled: Array, count: int, seed: int, barred: Sequence[int] = ()) -> list[int]:
-    """Rows of `pool`, most useful first. `labelled` holds the embeddings that have labels, in the pool or not.
+def choose(
+    pool: Array, logits: Array, camps: Array, labelled: Array, count: int, seed: int, barred: Sequence[int] = ()
+) -> list[int]:
+    """Rows of `pool`, most useful first. `camps` numbers the camp of each.
 
+    `labelled` holds the embeddings that have labels, in the pool or not.
     Each pick is the image that most raises how well the weighted pool is stood in for (greedy facility location).
     There are fewer than `count` only if nothing but copies of labelled or chosen images is left.
     """
-    weights = _worth(logits)
+    weights = _worth(logits, camps)
     is_open = (unit(pool) @ unit(labelled).T).max(axis=1, initial=-1) < _NEAR_DUPLICATE
     is_open[list(barred)] = False
     rows = np.flatnonzero(is_open)
@@ -52,8 +57,10 @@ def choose(pool: Array, logits: Array, labelled: Array, count: int, seed: int, b
     return rows[picks].tolist()
 
 
-def _worth(logits: Array) -> Array:
-    """More for a narrow lead, which is where groups that defy a shortcut lie, and more in a rare class."""
+def _worth(logits: Array, camps: Array) -> Array:
+    """More for a narrow lead, more in a rare class, and more in a camp that is rare for that class."""
     second, first = np.partition(softmax(logits, axis=1), -2, axis=1)[:, -2:].T
     doubt, answers = (rankdata(second - first) - 1) / len(logits), logits.argmax(axis=1)
-    return (_SURE_WEIGHT + doubt**2) / np.sqrt(np.bincount(answers)[answers])
+    cells = answers * (camps.max() + 1) + camps
+    class_sizes, cell_sizes = np.bincount(answers)[answers], np.bincount(cells)[cells]
+    return (_SURE_WEIGHT + doubt**2) / np.sqrt(class_sizes) * (class_sizes / (cell_sizes + 2)) ** _RARITY

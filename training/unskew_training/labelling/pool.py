@@ -18,6 +18,7 @@ from unskew_training.fit.labels import gather_labels, labelled_sources, load_sou
 from unskew_training.fit.wording import check_wording
 from unskew_training.labelling.choosing import choose
 from unskew_training.methods.scenes import TaskText
+from unskew_training.methods.splits import camps_of
 
 
 class Pool:
@@ -55,10 +56,11 @@ class Pool:
         self.unreadable = (*self.dataset.unreadable, *(labels.unreadable if labels else ()))
         text = TaskText(self.task, self.embedder.sentences, self.embedder.scale, seed)
         self._learner = Learner(text, pool=self.embeddings, start=self.bundle.head("main") if self.bundle else None)
+        self._camps = camps_of(self._learner.splits, self.embeddings)
 
     def taught_by(self, labelled: Sample) -> Head:
         return self._learner.quickly(labelled)
 
     def next_rows(self, head: Head, known: Array, count: int, barred: Sequence[int] = ()) -> list[int]:
         """`known` holds the embeddings of the images that need no label."""
-        return choose(self.embeddings, head.logits(self.embeddings), known, count, self._seed, barred)
+        return choose(self.embeddings, head.logits(self.embeddings), self._camps, known, count, self._seed, barred)

@@ -13,11 +13,10 @@ from unskew.support.arrays import Array, unit
 from unskew_training.labelling.ledger import RANDOM, SKIPPED, Entry, Ledger
 from unskew_training.labelling.listing import path_cell
 from unskew_training.labelling.pool import Pool
+from unskew_training.methods.teaching import SAME_PICTURE
 
 _CHOSEN_A_ROUND, _RANDOM_A_ROUND = 9, 3
 _MOST_RESERVED = 300
-# A cosine. Only one picture, perhaps saved again, lies above it.
-_SAME_PICTURE = 0.998
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,7 @@ class Session:
         answered = [path for path, entry in self._ledger.entries.items() if entry.is_answered]
         known = np.concatenate([earlier.embeddings, self._stacked(answered)])
         likeness = (unit(pool.embeddings[self._reserved]) @ unit(known).T).max(axis=1, initial=-1)
-        unseen = [row for row, cosine in zip(self._reserved, likeness, strict=True) if cosine < _SAME_PICTURE]
+        unseen = [row for row, cosine in zip(self._reserved, likeness, strict=True) if cosine < SAME_PICTURE]
         size = _CHOSEN_A_ROUND + _RANDOM_A_ROUND
         chosen = pool.next_rows(self._head, known, size - len(unseen[:_RANDOM_A_ROUND]), self._reserved)
         # Shuffled and unmarked, so that the random ones get no more care than the others, and no less.

@@ -8,12 +8,13 @@ import numpy as np
 from unskew.head import Head
 from unskew.support.arrays import Array, unit
 from unskew_training.methods.offsets import pool_offsets
-from unskew_training.methods.splits import Split
+from unskew_training.methods.splits import CLEAR_SEPARATION, Split
 
 # More would add time and no precision.
 _MOST_IMAGES = 20_000
-# Images on their answer's rarer side of a split are all the evidence of what that split does.
-_LEAST_EXCEPTIONS, _LEAST_EXCEPTION_SHARE = 4, 0.04
+_LEAST_A_SIDE = 4
+# Quantiles among the classes' shifts.
+_AGREEING = (0.1, 0.9)
 # A shift of up to this share of the distance between the classes is left alone.
 _HARMLESS = 0.1
 
@@ -22,7 +23,8 @@ def adapt(head: Head, pool: Array, splits: Sequence[Split] = (), mix: Array | No
     pool = pool[:: 1 + len(pool) // _MOST_IMAGES]
     adapted = _with_offsets(head, pool, mix)
     for split in splits:
-        if split.source == "task" and (blinder := _less_swayed(head, adapted.predict(pool), pool, split)):
+        is_clear = split.source == "task" and split.separation >= CLEAR_SEPARATION
+        if is_clear and (blinder := _less_swayed(head, adapted.predict(pool), pool, split)):
             head, adapted = blinder, _with_offsets(blinder, pool, mix)
     return adapted
 
@@ -36,17 +38,23 @@ def _less_swayed(head: Head, answers: Array, pool: Array, split: Split) -> Head 
 
     Comparing the two sides as wholes would be wrong: on a skewed pool they differ in their classes too.
     """
-    sides, sizes = split.sides(pool), np.bincount(answers)
-    there = np.bincount(answers, sides)
-    if np.minimum(there, sizes - there).sum() < max(_LEAST_EXCEPTIONS, _LEAST_EXCEPTION_SHARE * len(pool)):
-        return None
-    logits, features = head.logits(pool), head.project(pool)
+    sides, logits, features = split.sides(pool), head.logits(pool), head.project(pool)
     logits -= logits.mean(axis=1, keepdims=True)
-    unusual = sides - (there / np.maximum(sizes, 1))[answers]
-    shift, gap = (unusual @ each / (unusual @ unusual) for each in (logits, features))
+    pairs = [(sides & (answers == each), ~sides & (answers == each)) for each in np.unique(answers)]
+    pairs = [pair for pair in pairs if min(side.sum() for side in pair) >= _LEAST_A_SIDE]
+    if len(pairs) < 2:
+        return None
+    shifts, gaps = (
+        np.array([each[there].mean(axis=0) - each[elsewhere].mean(axis=0) for there, elsewhere in pairs])
+        for each in (logits, features)
+    )
+    # Wrong answers mimic a shift within one class, so it counts only as far as all the classes show it.
+    shift, gap = (
+        np.median([np.zeros(len(head.labels)), *np.quantile(shifts, _AGREEING, axis=0)], axis=0),
+        gaps.mean(axis=0),
+    )
     lead = 2 * np.diff(np.sort(logits)[:, -2:]).mean()
-    share = 1 - _HARMLESS * lead / max(np.ptp(shift), 1e-9)
-    if share <= 0:
+    if (share := 1 - _HARMLESS * lead / max(np.ptp(shift), 1e-9)) <= 0:
         return None
     reading = split.direction if head.image_matrix is None else unit(gap)
     weight = -share * np.outer(shift, reading / (reading @ gap))

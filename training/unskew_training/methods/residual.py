@@ -60,14 +60,25 @@ def balancing_weights(groups: Array) -> Array:
 
 
 def fit_correction(
-    logits: Array, features: Array, targets: Array, weights: Array, freedom: Freedom, offset_prior: float = 1.0
+    logits: Array,
+    features: Array,
+    targets: Array,
+    weights: Array,
+    freedom: Freedom,
+    offset_prior: float = 1.0,
+    log_priors: Array | None = None,
 ) -> Correction:
     """At the least weighted cross-entropy. `offset_prior` is the standard deviation, in logits, of the offsets' prior.
 
+    `log_priors` are added to each image's logits during the fit alone, so that the correction need not learn them.
     A class that has no labels takes no part, or all that it would learn is that it never occurs.
     """
     seen, among_seen = np.unique(targets, return_inverse=True)
-    fitted = _minimised(logits[:, seen], features, among_seen, weights, freedom, offset_prior)
+    given = np.zeros(1) if log_priors is None else log_priors[:, seen]
+    # The weights lie in the span of the images, which a few dozen of them make far smaller than the whole space.
+    basis = np.linalg.qr(features.T).Q if len(features) < features.shape[1] else np.eye(features.shape[1], dtype="f")
+    fitted = _minimised(logits[:, seen], features @ basis, among_seen, weights, freedom, offset_prior, given)
+    fitted = replace(fitted, weight=fitted.weight @ basis.T)
     # It keeps pace with what the labelled classes gained on their own images.
     gain = np.mean(np.vecdot(features, fitted.weight[among_seen]) + fitted.offsets[among_seen])
     weight, offsets = np.zeros((logits.shape[1], features.shape[1])), np.full(logits.shape[1], gain)
@@ -76,7 +87,7 @@ def fit_correction(
 
 
 def _minimised(
-    logits: Array, features: Array, targets: Array, weights: Array, freedom: Freedom, offset_prior: float
+    logits: Array, features: Array, targets: Array, weights: Array, freedom: Freedom, offset_prior: float, given: Array
 ) -> Correction:
     (count, classes), weights = logits.shape, weights / weights.sum()
     decay = 0.0 if isinstance(freedom, str) else freedom
@@ -90,7 +101,7 @@ def _minimised(
     def loss(point: Array) -> tuple[float, Array]:
         log_trust, offsets, weight = unpack(point)
         trusted = np.exp(log_trust) * logits
-        logs = log_softmax(trusted + used @ weight.T.astype(used.dtype) + offsets, axis=1)
+        logs = log_softmax(trusted + used @ weight.T.astype(used.dtype) + offsets + given, axis=1)
         errors = np.exp(logs)
         errors[rows, targets] -= 1
         errors *= weights[:, None]

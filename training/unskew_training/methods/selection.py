@@ -20,9 +20,10 @@ from unskew_training.methods.residual import Freedom, fit_correction
 from unskew_training.methods.teaching import USUAL_DECAY, Lesson
 
 FOLDS = 5
-_DECAYS = (10 * USUAL_DECAY, USUAL_DECAY, USUAL_DECAY / 10)
+_DECAYS = (10 * USUAL_DECAY, USUAL_DECAY, USUAL_DECAY / 20)
 # In standard errors of the worst group's accuracy.
 _LEAD = 1.5
+_MANY_LABELS = 200
 
 
 @dataclass(frozen=True)
@@ -94,9 +95,13 @@ def select(starts: Mapping[str, Head], favoured: str, lesson: Lesson, seed: int)
             logits = lesson.held_out_logits(starts[method], freedom, folds)
             held_out[_score(method, freedom, logits, targets, groups)] = logits
 
-    validate(starts, ["temperature", "offsets"])
-    # A layer costs far more, so only the favoured start and the most promising one get it.
-    validate(dict.fromkeys([favoured, min(held_out, key=lambda each: each.loss).method]), _DECAYS)
+    if lesson.shows_every_group:
+        validate(starts, ["temperature", "offsets"])
+        # A layer costs far more, so only the favoured start and the most promising one get it.
+        validate(dict.fromkeys([favoured, min(held_out, key=lambda each: each.loss).method]), _DECAYS)
+    else:
+        notice("Some groups have too few labels for cross-validation to see, so the default method stands.")
+        validate([favoured], _DECAYS if len(targets) >= _MANY_LABELS else [USUAL_DECAY])
     candidates = sorted(held_out, key=lambda each: list(starts).index(each.method))
     chosen = _choose(candidates, favoured)
 

@@ -1,5 +1,6 @@
 """Ways in which images fall into two camps that need not be their classes: indoors or not, men or women."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,6 +61,12 @@ def find_splits(text: TaskText, images: Array) -> list[Split]:
         if _LEAST_SHARE <= sides.mean() <= 1 - _LEAST_SHARE and all(is_new):
             kept.append(split)
     return kept
+
+
+def camps_of(splits: Sequence[Split], images: Array) -> Array:
+    """Number each image's side of the clearest split, which is one with a name if there is any."""
+    clearest = max(splits, key=lambda each: (each.source != "images", each.separation), default=None)
+    return clearest.sides(images).astype(np.int64) if clearest else np.zeros(len(images), np.int64)
 
 
 def value_vectors(values: dict[str, list[str]], embed: Embed) -> dict[str, Array]:
