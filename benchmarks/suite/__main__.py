@@ -35,6 +35,8 @@ def pools_of(benchmark, rung):
         rung in WITH_LABELS and len(benchmark.bare.labels) > MOST_CLASSES_TO_LABEL
     ):
         return []
+    if rung == "draft+suggested" and not benchmark.train:
+        return []
     if rung in WITHOUT_IMAGES:
         return ["none"]
     return ["train"] if benchmark.train else ["even", "skewed"]

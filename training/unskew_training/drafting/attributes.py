@@ -9,9 +9,11 @@ from unskew_training.drafting.interview import Proposal
 from unskew_training.knowledge import Attributes
 from unskew_training.methods.negation import negated
 from unskew_training.methods.scenes import Embed
-from unskew_training.methods.splits import CLEAR_SEPARATION, clearest_separation
+from unskew_training.methods.splits import clearest_separation
 
 _MOST_KINDS = 2
+# A separation. Contexts that do not vary in the images only add noise to a head.
+_VARIES = 3.5
 # A cosine between prompts. With SigLIP, near synonyms lie above it.
 _NAMES_CLASS = 0.93
 
@@ -28,12 +30,11 @@ def choose_attributes(
     kinds = {kind: values for kind, values in (proposed | bank | proposed).items() if len(values) > 1}
     first = [kind for kind in kinds if kind in proposed and proposal.is_hinted]
     if images is None:
-        ranked = [kind for kind in bank if kind in kinds][: 1 + of_people]
-    else:
-        clearness = {kind: clearest_separation(values, embed, images) for kind, values in kinds.items() if kind in bank}
-        ranked = sorted(clearness, key=clearness.__getitem__, reverse=True)[:_MOST_KINDS]
-        ranked = [kind for kind in ranked if kind == ranked[0] or clearness[kind] >= CLEAR_SEPARATION]
-    return {kind: kinds[kind] for kind in [*first, *ranked]}
+        return {kind: kinds[kind] for kind in [*first, *[kind for kind in bank if kind in kinds][: 1 + of_people]]}
+    clearness = {kind: clearest_separation(values, embed, images) for kind, values in kinds.items() if kind in bank}
+    # The model's own may be the classes under another name, and those divide the images best of all.
+    ranked = sorted((kind for kind in bank if clearness.get(kind, 0) >= _VARIES), key=lambda kind: -clearness[kind])
+    return {kind: kinds[kind] for kind in [*first, *ranked[:_MOST_KINDS]]}
 
 
 def _neutral(task: Task, values: dict[str, list[str]], embed: Embed) -> dict[str, list[str]]:
