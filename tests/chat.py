@@ -6,39 +6,41 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 SCRIPT = {
-    "What is pictured": "animal",
-    "Labels:": "dog, cat",
-    "irrelevant thing": "lighting",
-    "photo caption": "a snapshot of a {class} sitting {attribute}.",
-    "kinds of dog": "1. Poodle\n2. Beagle\n3. Poodles\n4. Siamese cat\n5. Labrador retriever\n6. dog",
-    "kinds of cat": "Sure! Kinds: siamese cat, tabby cat, persian cat, beagle",
-    "surroundings is dog": "in a park, on a street, with a dog, with a poodle",
-    "surroundings is cat": "on a sofa, in a kitchen, in a park",
-    "phrases for its": "at night, in sunshine",
+    "What do the images show": {"subject": "animal", "picture": "snapshot"},
+    "must not matter": {"attribute": "time", "phrases": ["at night", "in sunshine", "with a dog"]},
+    "kinds of dog": {"name": "dog", "kinds": ["Poodle", "beagle", "poodles", "siamese cat", "labrador", "dog"]},
+    "kinds of cat": {"name": "cat", "kinds": ["siamese cat", "tabby cat", "persian cat", "beagle"]},
 }
 
 
-def chat_reply(text):
-    return 200, json.dumps({"choices": [{"message": {"role": "assistant", "content": text}}]})
+def chat_reply(text, finish_reason="stop"):
+    choice = {"message": {"role": "assistant", "content": text}, "finish_reason": finish_reason}
+    return 200, json.dumps({"choices": [choice]})
 
 
-def scripted(asked):
-    return chat_reply(next(SCRIPT[cue] for cue in SCRIPT if cue in asked))
+def scripted(request, script=SCRIPT, dress="{}"):
+    asked = request["messages"][-1]["content"]
+    return chat_reply(dress.format(json.dumps(next(script[cue] for cue in script if cue in asked))))
 
 
 @contextmanager
-def chat_server(reply):
-    """`reply` turns the last question into a status and a body. Yields the address and the keys that were sent."""
+def chat_server(reply, models=()):
+    """`reply` turns a request into a status and a body. Yields the address and the keys that were sent."""
     keys = set()
 
     class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self._send(200, json.dumps({"data": [{"id": name} for name in models]}))
+
         def do_POST(self):
             keys.add(self.headers["Authorization"])
-            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            status, body = reply(request["messages"][-1]["content"])
+            self._send(*reply(json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+
+        def _send(self, status, body):
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(body)))
+            self.send_header("Retry-After-Ms", "1")
             self.end_headers()
             self.wfile.write(body.encode())
 

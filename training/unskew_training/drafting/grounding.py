@@ -6,17 +6,26 @@ There are no labels, so the judge is the consensus: all templates and subtypes t
 import numpy as np
 
 from unskew.support.arrays import Array, unit
-from unskew.task import Task, fill
+from unskew.support.notices import warn
+from unskew.task import ClassSpec, Task, fill
 from unskew_training.fit.heads import Learner
+from unskew_training.methods.negation import negated
 from unskew_training.methods.prompts import plain
 from unskew_training.methods.scenes import Embed, TaskText
+from unskew_training.methods.scope import fit_scope
 
 _LEAST_IMAGES = 3
 # The share of the images by which another template must lead the proposed one.
 _LEAD = 0.02
+# If the class names alone would turn away this share of the images, the encoder's words say nothing about them.
+_FOREIGN = 0.9
 
 
 def grounded(task: Task, embed: Embed, scale: float, images: Array) -> Task:
+    named = _with_names_alone(task)
+    if (fit_scope(TaskText(named, embed, scale), images).turned_away or 0) > _FOREIGN:
+        warn("The encoder does not seem to know these images, so the draft keeps to the class names. Label some.")
+        return named
     learner = Learner(TaskText(task.model_copy(update={"attributes": {}}), embed, scale), pool=images)
     consensus = learner.start.predict(images)
 
@@ -38,3 +47,9 @@ def grounded(task: Task, embed: Embed, scale: float, images: Array) -> Task:
         for label, spec in task.classes.items()
     }
     return task.model_copy(update={"template": template, "classes": classes})
+
+
+def _with_names_alone(task: Task) -> Task:
+    """A negated class keeps its subtypes, which stand in for its name."""
+    classes = {label: spec if negated(task.wording(label)) else ClassSpec() for label, spec in task.classes.items()}
+    return task.model_copy(update={"classes": classes, "attributes": {}})

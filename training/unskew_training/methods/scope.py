@@ -16,6 +16,8 @@ from unskew_training.methods.scenes import TaskText
 
 # The share of the concepts, those nearest to the task, that may well be in its own images.
 _NEAR_SHARE = 0.3
+# A few bare names miss much of what their classes look like, so a task counts as having at least this many sentences.
+_LEAST_SENTENCES = 16
 # The share of the user's images that may be turned away.
 _OWN_TURNED_AWAY = 0.01
 # A concept that beats the classes on this share of the user's images describes them.
@@ -68,4 +70,4 @@ def _at_even_odds(text: TaskText, own: Array, far: Array) -> Head:
     others = np.concatenate([far, _prompts(text, text.task.outsiders)]) if text.task.outsiders else far
     head = Head.from_banks(SCOPE_LABELS, [own, others], text.scale)
     # A head compares its banks' means; this makes it compare their sums.
-    return replace(head, offsets=np.log(head.sizes).astype(np.float32))
+    return replace(head, offsets=np.log(np.maximum(head.sizes, _LEAST_SENTENCES)).astype(np.float32))
