@@ -6,8 +6,8 @@ It audits the bundle's plain head. DATA's attribute column is used only to score
 """
 
 import click
-from tabulate import tabulate
 
+from benchmarks.tables import publish, to_csv
 from benchmarks.command import unskew
 from unskew.cli.options import PATH
 
@@ -21,7 +21,8 @@ THRESHOLDS = (0.3, 0.5, 0.7, 0.9)
 @click.option("--out", type=PATH, required=True)
 @click.option("--sweep", is_flag=True, help="Also try other thresholds, without captions.")
 @click.option("--no-captions", is_flag=True, help="Take keywords from the vocabulary alone.")
-def main(bundle, data, out, sweep, no_captions):
+@to_csv
+def main(bundle, data, out, sweep, no_captions, file):
     captions = "--no-captions" if no_captions else "--captions"
     runs = {"no-vig": ["--no-vig", captions], "vig": [captions]}
     runs |= {f"tau-{tau}": ["--tau", tau, "--no-captions"] for tau in THRESHOLDS if sweep}
@@ -36,12 +37,13 @@ def main(bundle, data, out, sweep, no_captions):
         }
         rows.append(
             [
+                data.parent.name,
                 name,
                 *(f"{precision['mean'][method]:.2f}{'' if method in passed else ' *'}" for method in METHODS),
                 "; ".join(f"{label}: {', '.join(found[:5])}" for label, found in words.items() if found),
             ]
         )
-    print(tabulate(rows, ["", *METHODS, "top keywords"], "github"))
+    publish(["data", "run", *METHODS, "top keywords"], rows, file, key_columns=2)
     print("* No slice beat the control.")
     for group in precision["groups"]:
         print("Sought: {label} / {attribute}, {count} images, {share:.0%} of the class.".format(**group))

@@ -1,36 +1,34 @@
-"""The README's chart: the worst group with plain zero-shot and with the bundle's own head.
+"""The chart of the suite's score against the number of labels, from docs/results/suite.csv.
 
-python -m benchmarks.chart --out docs/worst-group.svg --set NAME BUNDLE DATA [--set ...]
+python -m benchmarks.chart
 """
 
-import click
+from collections import defaultdict
+from statistics import mean
+
 import matplotlib.pyplot as plt
 
-from benchmarks.command import unskew
-from unskew.cli.options import PATH
+from benchmarks.results import FOLDER, suite_rows
 
-BARS = (("plain zero-shot", "#a9b0b8", -0.2), ("unskew, no images used", "#1b6ca8", 0.2))
+LINES = {"names+suggested": ("suggested", "#0072b2", "o-"), "names+random": ("at random", "#d55e00", "s--")}
 
 
-@click.command(help=__doc__)
-@click.option("--set", "sets", type=(str, PATH, PATH), multiple=True, required=True)
-@click.option("--out", type=PATH, required=True)
-def main(sets, out):
+def main():
+    scores = defaultdict(lambda: defaultdict(list))
+    for row in suite_rows():
+        if row["in_suite"] == "1":
+            scores[row["rung"], row["pool"]][int(row["labels"])].append(float(row["score"]))
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "unskew", "font.family": "sans-serif"}
-    _, axes = plt.subplots(figsize=(7, 2.5), layout="constrained")
-    for row, (_, bundle, data) in enumerate(sets):
-        result = unskew("evaluate", bundle, data)
-        for report, (name, colour, shift) in zip((result["plain"], result), BARS, strict=True):
-            accuracy, low, high = (100 * report["worst_group"][key] for key in ("accuracy", "low", "high"))
-            reach = [[accuracy - low], [high - accuracy]]
-            axes.barh(row + shift, accuracy, 0.38, xerr=reach, color=colour, label=None if row else name)
-            axes.text(1, row + shift, f"{accuracy:.1f}", va="center", color="white" if shift > 0 else "black")
-    axes.set(yticks=range(len(sets)), yticklabels=[name for name, *_ in sets], xlim=(0, 100))
-    axes.set_xlabel("Accuracy of the worst group, %, with 95% intervals")
-    axes.invert_yaxis()
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.figure.legend(loc="outside upper center", ncols=2, frameon=False)
-    plt.savefig(out, metadata={"Date": None})
+    figure, panels = plt.subplots(1, 2, figsize=(7, 2.8), layout="constrained", sharey=True)
+    for axes, pool in zip(panels, ("even", "skewed"), strict=True):
+        for rung, (name, colour, style) in LINES.items():
+            by_labels = dict(sorted(scores[rung, pool].items()))
+            axes.plot(list(by_labels), list(map(mean, by_labels.values())), style, color=colour, label=name)
+        axes.set(title=f"{pool.capitalize()} pools", xlabel="Labels", xticks=list(by_labels))
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].set_ylabel("The suite's score, %")
+    panels[0].legend(frameon=False, loc="lower right")
+    figure.savefig(FOLDER / "labels.svg", metadata={"Date": None})
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """Running `unskew` as a user would."""
 
 import json
+import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -16,6 +18,15 @@ def unskew(*arguments):
     return json.loads(
         subprocess.run([UNSKEW, *map(str, arguments), "--json"], stdout=subprocess.PIPE, check=True).stdout
     )
+
+
+def timed(*arguments, env=None):
+    """What the command prints with --json, its seconds, and its peak memory in MB."""
+    started, command = time.perf_counter(), [UNSKEW, *map(str, arguments), "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | (env or {})) as process:
+        printed = json.load(process.stdout)
+        _, _, usage = os.wait4(process.pid, 0)
+    return printed, time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6
 
 
 def fit_tiny(folder):

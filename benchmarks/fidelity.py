@@ -8,8 +8,8 @@ from pathlib import Path
 
 import click
 import numpy as np
-from tabulate import tabulate
 
+from benchmarks.tables import publish, to_csv
 from benchmarks.command import unskew
 from unskew.bundle import Bundle
 from unskew.cli.options import PATH
@@ -27,7 +27,8 @@ MODES = {"fp32": ["--precision=fp32"], "int8": ["--precision=int8"], "fast": ["-
 @click.command(help=__doc__)
 @click.argument("task", type=PATH)
 @click.argument("data", type=PATH)
-def main(task, data):
+@to_csv
+def main(task, data, file):
     rows, reference = [], None
     with tempfile.TemporaryDirectory() as folder:
         for mode, flags in MODES.items():
@@ -41,9 +42,10 @@ def main(task, data):
             preview = predictor.preview
             redone = preview and len(predictor.doubtful(Embedder.around(preview).dataset(dataset)[1])) / len(cosines)
             worst = with_interval(sample.report(head).worst_group)
-            rows.append([mode, f"{cosines.mean():.4f} / {cosines.min():.3f}", percent(same), worst, percent(redone)])
-    header = ["", "cosine, mean / least", "answers unchanged", "worst group", "redone"]
-    print(tabulate(rows, header, "github", disable_numparse=True))
+            closeness = f"{cosines.mean():.4f}", f"{cosines.min():.3f}"
+            rows.append([task.stem, mode, *closeness, percent(same), worst, percent(redone) if preview else ""])
+    header = ["task", "mode", "mean cosine", "least cosine", "answers unchanged", "worst group", "redone"]
+    publish(header, rows, file, key_columns=2)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ and so on), so the even rows are reported apart, and only they are used for hidi
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import click
@@ -15,6 +15,7 @@ import numpy as np
 from PIL import Image
 from scipy import stats
 
+from benchmarks.tables import publish, to_csv
 from unskew.bundle import Bundle
 from unskew.cli.options import PATH
 from unskew.data.datasets import load_dataset
@@ -76,27 +77,26 @@ def mean(values: Array) -> str:
     return f"{values.mean():.2f} ({low:.2f} to {high:.2f}, n={len(values)})"
 
 
-def report_peaks(masks: list[Array], explanations: list[Attribution]) -> None:
+def report_peaks(masks: list[Array], explanations: list[Attribution]) -> Iterator[tuple[str, str]]:
     hits = [mask[peak(each.heatmap, mask.shape)] for mask, each in zip(masks, explanations, strict=True)]
-    print("peak on the object, all rows:", share(hits))
-    print("  rows used to choose:", share(hits[::2]))
-    print("  held-out rows:", share(hits[1::2]))
-    print("  the image's centre:", share([mask[mask.shape[0] // 2, mask.shape[1] // 2] for mask in masks]))
-    print(f"  a random pixel: {np.mean(masks):.1%}")
+    yield "peak on the object, rows used to choose", share(hits[::2])
+    yield "peak on the object, held-out rows", share(hits[1::2])
+    yield "the image's centre is on the object", share([mask[mask.shape[0] // 2, mask.shape[1] // 2] for mask in masks])
+    yield "a random pixel is on the object", f"{np.mean(masks):.1%}"
 
 
-def report_hiding(bench: Bench, images: list[Array], explanations: list[Attribution]) -> None:
+def report_hiding(bench: Bench, images: list[Array], explanations: list[Attribution]) -> Iterator[tuple[str, str]]:
     drops = [
         [bench.drop_on_hiding(pixels, each, heat) for heat in (each.heatmap, bench.random.random(each.heatmap.shape))]
         for pixels, each in progress(zip(images, explanations, strict=True), "Hiding", len(images))
     ]
     hottest, random = np.array(drops).T
-    print(f"fall of the margin on hiding the hottest {HIDDEN_SHARE:.0%} of the cells:", mean(hottest))
-    print("  as many random cells:", mean(random))
-    print("  the hottest hurt more:", share(list(hottest > random)))
+    yield f"fall of the margin on hiding the hottest {HIDDEN_SHARE:.0%} of the cells", mean(hottest)
+    yield "the same for as many random cells", mean(random)
+    yield "the hottest cells hurt more than the random ones", share(list(hottest > random))
 
 
-def report_pairs(bench: Bench, images: list[Array], labels: list[str]) -> None:
+def report_pairs(bench: Bench, images: list[Array], labels: list[str]) -> Iterator[tuple[str, str]]:
     """Set images of two classes side by side, and ask for each class in turn."""
     classes = bench.head.labels[:2]
     members = [bench.random.permutation(np.flatnonzero(np.array(labels) == label))[:PAIRS] for label in classes]
@@ -106,10 +106,10 @@ def report_pairs(bench: Bench, images: list[Array], labels: list[str]) -> None:
         pixels = bench.preprocessing.load(Image.fromarray(np.hstack([images[index] for index in order])))
         columns = [peak(bench.explain(pixels, labels[index]).heatmap, pixels.shape)[1] for index in order]
         hits.append(columns[0] < pixels.shape[1] / 2 <= columns[1])
-    print("two objects, each class peaks in its own half:", share(hits))
+    yield "two objects, each class peaks in its own half", share(hits)
 
 
-def report_cost(bench: Bench, files: list[bytes]) -> None:
+def report_cost(bench: Bench, files: list[bytes]) -> Iterator[tuple[str, str]]:
     def seconds(work: Callable[[Array], object], content: bytes) -> float:
         start = time.process_time()
         work(bench.preprocessing.load(content))
@@ -117,21 +117,25 @@ def report_cost(bench: Bench, files: list[bytes]) -> None:
 
     works = (lambda pixels: bench.predictor.predict([pixels]), bench.explain)
     classify, explain = 1000 * np.median([[seconds(work, content) for work in works] for content in files], axis=0)
-    print(f"median CPU time: classify {classify:.0f} ms, explain {explain:.0f} ms, ratio {explain / classify:.2f}")
+    yield "median CPU time to explain, against that to classify", f"{explain:.0f} ms against {classify:.0f} ms"
 
 
 @click.command(help=__doc__)
 @click.argument("bundle", type=PATH)
 @click.argument("table", type=PATH)
-def main(bundle: Path, table: Path) -> None:
+@to_csv
+def main(bundle: Path, table: Path, file: Path | None) -> None:
     bench = Bench(Bundle.open(bundle))
     dataset = load_dataset(table, bench.predictor.bundle.task)
     images = [bench.preprocessing.load(path) for path in dataset.images]
     explanations = [bench.explain(pixels) for pixels in progress(images, "Explaining")]
-    report_peaks([bench.mask(example) for example in dataset.examples], explanations)
-    report_hiding(bench, images[1::2], explanations[1::2])
-    report_pairs(bench, images[1::2], dataset.labels[1::2])
-    report_cost(bench, [path.read_bytes() for path in dataset.images[:TIMED_IMAGES]])
+    rows = [
+        *report_peaks([bench.mask(example) for example in dataset.examples], explanations),
+        *report_hiding(bench, images[1::2], explanations[1::2]),
+        *report_pairs(bench, images[1::2], dataset.labels[1::2]),
+        *report_cost(bench, [path.read_bytes() for path in dataset.images[:TIMED_IMAGES]]),
+    ]
+    publish(["measure", "result"], rows, file)
 
 
 if __name__ == "__main__":

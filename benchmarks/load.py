@@ -15,8 +15,8 @@ from pathlib import Path
 
 import aiohttp
 import click
-from tabulate import tabulate
 
+from benchmarks.tables import publish, to_csv
 from benchmarks.command import fit_tiny
 from benchmarks.rig import service
 from tests import tiny
@@ -76,7 +76,8 @@ async def send(url, work, rate, in_flight, read=None):
 
 @click.command(help=__doc__)
 @click.option("--requests", "count", default=20_000)
-def main(count):
+@to_csv
+def main(count, file):
     readings = []
     with tempfile.TemporaryDirectory() as folder, service(fit_tiny(Path(folder)), f"sqlite:///{folder}/log") as server:
 
@@ -89,8 +90,10 @@ def main(count):
         time.sleep(1)
         readings.append(["after", round(server.largest_process() / 1e6), server.open_files()])
     print(f"Capacity {capacity:.0f} a second; sent {count / seconds:.0f} a second.")
-    print(tabulate([[*key, number] for key, number in sorted(statuses.items())], ["request", "status", "count"]))
-    print(tabulate(readings, ["sent", "MB", "open files"]))
+    rows = [[f"{kind} requests that got {status}", f"{number:,}"] for (kind, status), number in sorted(statuses.items())]
+    for moment, (_, megabytes, files) in {"early on": readings[0], "afterwards": readings[-1]}.items():
+        rows.append([f"the worker {moment}", f"{megabytes} MB and {files} open files"])
+    publish(["measure", "result"], rows, file)
     assert {status for kind, status in statuses if kind == "good"} <= {200, 429}
     assert all(400 <= status < 500 for kind, status in statuses if kind == "bad")
 

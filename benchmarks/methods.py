@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import click
 import numpy as np
-from tabulate import tabulate
 
+from benchmarks.tables import publish, to_csv
 from unskew.cli import options
 from unskew.cli.options import PATH
 from unskew.data.datasets import load_dataset
@@ -23,7 +23,7 @@ from unskew.support.arrays import unit
 from unskew.task_sources import load_task
 from unskew_training.defaults import ENCODER
 from unskew_training.export.library import exported_encoder
-from unskew_training.fit.heads import fit_main, side_heads
+from unskew_training.fit.heads import Learner, side_heads
 from unskew_training.methods import prompts
 from unskew_training.methods.catalogue import fitting_methods
 from unskew_training.methods.prism import prism
@@ -68,6 +68,10 @@ def few_of_each_group(sample, seed):
     return sample.subset(np.concatenate(picks))
 
 
+def taught(text, sample):
+    return Learner(text, others=sample.embeddings).fit(sample).head
+
+
 def row(name, heads, sample, weights):
     results = [evaluate_heads({"main": head}, sample, weights).main for head in heads]
     worst = [result.report.worst_accuracy for result in results]
@@ -86,7 +90,8 @@ def row(name, heads, sample, weights):
 @click.option("--authors", type=(int, float), default=(500, 0.1), help="The authors' PRISM: samples and learning rate.")
 @options.split
 @options.device
-def main(task_file, data, train, encoder, precision, authors, split, device):
+@to_csv
+def main(task_file, data, train, encoder, precision, authors, split, device, file):
     task, exported = load_task(task_file), exported_encoder(encoder, precision)
     embedder = Embedder(exported, device)
     texts = [TaskText(task, embedder.sentences, embedder.scale, seed) for seed in SEEDS]
@@ -106,14 +111,15 @@ def main(task_file, data, train, encoder, precision, authors, split, device):
         heads["mean of the scenes"] = [prompts.scene_mean(text)]
     training = train and embedded(train, usual_split="train")
     if training:
-        heads["auto, unlabelled"] = [fit_main(text, "auto", attribute, None, training.embeddings).head]
+        heads["auto, unlabelled"] = [Learner(text, pool=training.embeddings).start]
         heads[f"auto, {LABELS_A_GROUP} labels a group"] = [
-            fit_main(each, "auto", attribute, few_of_each_group(training, each.seed), None).head for each in texts
+            taught(each, few_of_each_group(training, each.seed)) for each in texts
         ]
-        heads["auto, all labels"] = [fit_main(each, "auto", attribute, training, None).head for each in texts]
-    rows = [row(name, each, sample, training and training.groups) for name, each in heads.items()]
-    header = ["method", "worst group", "average", "weighted average", "calibration error"]
-    print(tabulate(rows, header, "github", disable_numparse=True))
+        heads["auto, all labels"] = [taught(text, training)]
+
+    rows = [[task.name, *row(name, each, sample, training and training.groups)] for name, each in heads.items()]
+    header = ["task", "method", "worst group", "average", "weighted average", "calibration error"]
+    publish(header, rows, file, key_columns=2)
     print(embedder.image_encoder.describe(), "(95% interval), [range over seeds]. Groups:")
     print(", ".join(f"{group.name} {group.count}" for group in sample.report(heads["plain"][0]).groups))
 

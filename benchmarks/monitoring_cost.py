@@ -16,6 +16,7 @@ from pathlib import Path
 
 import click
 
+from benchmarks.tables import publish, to_csv
 from benchmarks.rig import Postgres, service
 from unskew.bundle import Bundle
 from unskew.data.datasets import load_dataset
@@ -46,7 +47,8 @@ def main():
 @click.argument("bundle", type=PATH)
 @click.argument("data", type=PATH)
 @click.option("--rounds", default=9)
-def logging(bundle, data, rounds):
+@to_csv
+def logging(bundle, data, rounds, file):
     """Decode, classify and log on every core, as a worker does, in short turns with and without each store."""
     predictor = Predictor(Bundle.open(bundle))
     cores = predictor.image_encoder.cores
@@ -77,11 +79,12 @@ def logging(bundle, data, rounds):
     print(f"no log: {len(images) / statistics.mean(turns['no log']):.2f} images/s")
     for name in urls:
         costs = [1 - bare / logged for bare, logged in zip(turns["no log"], turns[name], strict=True)]
-        print(
-            f"{name}: {len(images) / statistics.mean(turns[name]):.2f} images/s; "
-            f"cost {statistics.mean(costs):.1%}, standard error {statistics.stdev(costs) / rounds**0.5:.1%}; "
-            f"{1000 * statistics.mean(records[name]):.1f} ms a prediction"
-        )
+        error = statistics.stdev(costs) / rounds**0.5
+        rows = [
+            [f"{name}: a prediction's wait for the log", f"{1000 * statistics.mean(records[name]):.1f} ms"],
+            [f"{name}: throughput lost to the log", f"{statistics.mean(costs):.1%}, standard error {error:.0%}"],
+        ]
+        publish(["measure", "result"], rows, file)
 
 
 def fill(url, model, rows, days):
@@ -107,7 +110,8 @@ def fill(url, model, rows, days):
 @click.argument("bundle", type=PATH)
 @click.option("--rows", default=1_000_000)
 @click.option("--days", default=30.1, help="Just over the window, so that its edge cuts through an hour.")
-def scrape(bundle, rows, days):
+@to_csv
+def scrape(bundle, rows, days, file):
     """Time GET /metrics on a real server whose store holds many predictions."""
     with stores() as urls:
         for name, url in urls.items():
@@ -117,11 +121,9 @@ def scrape(bundle, rows, days):
                 report = server.client.get("/v1/groups").json()
             assert all("unskew_worst_group_accuracy{" in reply.text for reply in replies)
             times = [1000 * reply.elapsed.total_seconds() for reply in replies]
-            print(
-                f"{name}: {report['predictions']:,} predictions and {report['labels']:,} labels in the window; "
-                f"median {statistics.median(times):.0f} ms, slowest of {SCRAPES} {max(times):.0f} ms",
-                flush=True,
-            )
+            print(f"{report['predictions']:,} predictions and {report['labels']:,} labels are in the window.")
+            row = [f"{name}: median scrape with {rows:,} predictions", f"{statistics.median(times):.0f} ms"]
+            publish(["measure", "result"], [row], file)
 
 
 if __name__ == "__main__":

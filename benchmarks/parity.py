@@ -14,6 +14,7 @@ import torch
 from PIL import Image
 from transformers import AutoImageProcessor, AutoModel
 
+from benchmarks.tables import publish, to_csv
 from unskew.cli.options import PATH
 from unskew.data.datasets import load_dataset
 from unskew.runtime.encoders import ImageEncoder
@@ -34,18 +35,20 @@ def as_camera_photo(content: bytes) -> bytes:
 @click.argument("data", type=PATH)
 @click.option("--model", default="google/siglip-base-patch16-224")
 @click.option("--count", default=16)
+@to_csv
 @torch.no_grad()
-def main(data: Path, model: str, count: int) -> None:
+def main(data: Path, model: str, count: int, file: Path | None) -> None:
     encoder, network = ImageEncoder(exported_encoder(f"hf:{model}", "fp32"), "cpu"), AutoModel.from_pretrained(model)
-    paths = load_dataset(data, None).images
+    paths, rows = load_dataset(data, None).images, []
     originals = [path.read_bytes() for path in paths[:: len(paths) // count][:count]]
     for name, files in {"originals": originals, "12 megapixels": list(map(as_camera_photo, originals[::4]))}.items():
-        ours = encoder.embed([encoder.preprocessing.load(file) for file in files])
+        ours = encoder.embed([encoder.preprocessing.load(each) for each in files])
         for backend in ("pil", "torchvision"):
             processor = AutoImageProcessor.from_pretrained(model, backend=backend)
-            inputs = processor([Image.open(io.BytesIO(file)) for file in files], return_tensors="pt")
+            inputs = processor([Image.open(io.BytesIO(each)) for each in files], return_tensors="pt")
             cosines = (unit(ours) * unit(network.get_image_features(**inputs).pooler_output.numpy())).sum(axis=1)
-            print(f"{name}, {backend}: n={len(files)}, mean {cosines.mean():.6f}, least {cosines.min():.6f}")
+            rows.append([name, backend, len(files), f"{cosines.mean():.6f}", f"{cosines.min():.6f}"])
+    publish(["images", "resized with", "count", "mean cosine", "least cosine"], rows, file, key_columns=2)
 
 
 if __name__ == "__main__":

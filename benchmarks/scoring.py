@@ -1,7 +1,6 @@
 """Measure `unskew score`. Run it from the repository's root, as `python -m benchmarks.scoring COMMAND`."""
 
 import json
-import os
 import re
 import subprocess
 import tempfile
@@ -9,9 +8,9 @@ import time
 from pathlib import Path
 
 import click
-from tabulate import tabulate
 
-from benchmarks.command import UNSKEW, fit_tiny
+from benchmarks.tables import publish, to_csv
+from benchmarks.command import UNSKEW, fit_tiny, timed
 from tests.service.scoring.helpers import jpeg
 from tests.service.scoring.sealed import sealed_network, two_nodes
 
@@ -19,13 +18,9 @@ PATH = click.Path(exists=True, path_type=Path)
 
 
 def timed_score(*arguments: object) -> tuple[dict, float, float]:
-    """The summary, the whole command's seconds, and its peak memory in MB."""
-    started = time.perf_counter()
-    with subprocess.Popen([UNSKEW, "score", *map(str, arguments), "--json"], stdout=subprocess.PIPE) as process:
-        summary = json.load(process.stdout)
-        _, _, usage = os.wait4(process.pid, 0)
+    summary, seconds, peak = timed("score", *arguments)
     assert not summary["failed"]
-    return summary, time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6
+    return summary, seconds, peak
 
 
 def megabytes(files: list[Path]) -> float:
@@ -41,7 +36,8 @@ def main() -> None:
 @click.argument("bundle", type=PATH)
 @click.argument("table", type=PATH)
 @click.option("--rounds", default=2)
-def rate(bundle: Path, table: Path, rounds: int) -> None:
+@to_csv
+def rate(bundle: Path, table: Path, rounds: int, file: Path | None) -> None:
     """The local engine against the bare encoder, which gets the same images already decoded, on the same cores."""
     from unskew.bundle import Bundle
     from unskew.data.datasets import load_dataset
@@ -52,21 +48,21 @@ def rate(bundle: Path, table: Path, rounds: int) -> None:
     pixels = [encoder.preprocessing.load(path) for path in load_dataset(table, None, labelled=False).images]
     encoder.embed(pixels[:1])
     rows = []
-    for _ in range(rounds):
+    for turn in range(1, rounds + 1):
         started = time.perf_counter()
         list(ordered_map(encoder.embed, chunks(pixels, encoder.batch_size), encoder.cores))
         bare = len(pixels) / (time.perf_counter() - started)
         with tempfile.TemporaryDirectory() as out:
-            summary, seconds, peak = timed_score(bundle, table, "--out", out)
-        scoring = summary["run"]["seconds"]
-        rows.append([bare, len(pixels) / scoring, len(pixels) / scoring / bare, seconds - scoring, peak])
-    print(tabulate(rows, ["bare, images/s", "score, images/s", "ratio", "start and summary, s", "MB"], floatfmt=".3f"))
+            scored = len(pixels) / timed_score(bundle, table, "--out", out)[0]["run"]["seconds"]
+        rows.append([f"images a second, round {turn}", f"{scored:.1f}, or {scored / bare:.0%} of the bare encoder's rate"])
+    publish(["measure", "result"], rows, file)
 
 
 @main.command()
 @click.option("--source", type=click.Choice(["folder", "table"]), default="folder")
 @click.option("--bundle", type=PATH, help="By default, one is fitted on the tests' tiny encoder.")
-def memory(source: str, bundle: Path | None) -> None:
+@to_csv
+def memory(source: str, bundle: Path | None, file: Path | None) -> None:
     """Peak memory at 10,000 and 100,000 inputs. All are in one folder, which is the worst case."""
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
@@ -77,10 +73,9 @@ def memory(source: str, bundle: Path | None) -> None:
             arguments = (bundle, table if source == "table" else folder, "--out", out)
             summary, _, peak = timed_score(*arguments)
             assert summary["scored"] == count
-            _, seconds_again, peak_again = timed_score(*arguments)
-            sizes = megabytes(list(out.glob("*.parquet"))), megabytes(list(out.rglob("*.arrow")))
-            rows.append([count, peak, peak_again, seconds_again, *sizes])
-    print(tabulate(rows, ["inputs", "MB", "MB again", "s again", "parts, MB", "plan, MB"], floatfmt=".1f"))
+            rows.append([f"peak memory for {count:,} inputs", f"{peak:.0f} MB"])
+        rows.append(["output for each row", f"{1e6 * megabytes(list(out.glob('*.parquet'))) / count:.0f} bytes"])
+    publish(["measure", "result"], rows, file)
 
 
 def write_inputs(folder: Path, count: int) -> Path:
@@ -98,7 +93,8 @@ def write_inputs(folder: Path, count: int) -> Path:
 @main.command()
 @click.argument("bundle", type=PATH)
 @click.argument("table", type=PATH)
-def cluster(bundle: Path, table: Path) -> None:
+@to_csv
+def cluster(bundle: Path, table: Path, file: Path | None) -> None:
     """Two Ray nodes with one CPU each, in a network namespace that has only loopback. It takes root."""
     with tempfile.TemporaryDirectory() as out, sealed_network() as start, two_nodes(start) as (_, env):
         command = [UNSKEW, "score", bundle, table, "--out", out, "--engine=ray", "--part-size=20", "--json"]
@@ -110,7 +106,8 @@ def cluster(bundle: Path, table: Path) -> None:
     print(*re.findall(r"Node .* images\.", stderr), sep="\n")
     print(f"{run['images']} images in {run['seconds']:.1f} s, start-up included.")
     # From when each node has finished a part, and so has its model loaded.
-    print(f"After start-up: {(run['images'] - 2 * 20) / (times[-1] - times[1]):.2f} images/s.")
+    rate = (run["images"] - 2 * 20) / (times[-1] - times[1])
+    publish(["measure", "result"], [["images a second on two Ray nodes of one core", f"{rate:.1f}"]], file)
 
 
 if __name__ == "__main__":

@@ -7,13 +7,12 @@ DIR is what `benchmarks.audit` wrote. The two held-out halves are pooled, so eve
 
 import csv
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 
 import click
-from tabulate import tabulate
 
+from benchmarks.tables import publish, to_csv
 from benchmarks.command import unskew
 from unskew.bundle import Bundle
 from unskew.cli.options import PATH
@@ -44,7 +43,8 @@ def pooled(classes, evaluations):
 @click.argument("train", type=PATH)
 @click.argument("val", type=PATH)
 @click.option("--audits", type=PATH, required=True)
-def main(bundle, train, val, audits):
+@to_csv
+def main(bundle, train, val, audits, file):
     task = Bundle.open(bundle).task
     sizes = Counter((each.label, each.attribute) for each in load_dataset(train, task, usual_split="train").examples)
     runs = {
@@ -60,17 +60,13 @@ def main(bundle, train, val, audits):
         for title, flags in runs.items():
             evaluations = []
             for chooser, held_out in (halves, halves[::-1]):
-                started = time.perf_counter()
                 trained = unskew("train", bundle, train, "--val", chooser, "--out", model, "--force", *flags)
-                seconds = time.perf_counter() - started
                 evaluations.append(unskew("evaluate", model, held_out))
             report = pooled(task.labels, evaluations)
             weighted, agreement = report.weighted_accuracy(sizes), trained["settings"]["agreement"].get("train", {})
-            figures = weighted, weighted - report.worst_accuracy, agreement.get("accuracy")
-            each_way = " / ".join(percent(each["worst_group"]["accuracy"]) for each in evaluations)
-            rows.append([title, with_interval(report.worst_group), each_way, *map(percent, figures), round(seconds)])
-    header = ["", "worst group", "each half", "weighted average", "gap", "groups agree", "s"]
-    print(tabulate(rows, header, "github", disable_numparse=True))
+            figures = with_interval(report.worst_group), percent(weighted), percent(agreement.get("accuracy"))
+            rows.append([task.name, title, *figures])
+    publish(["task", "method", "worst group", "weighted average", "groups agree"], rows, file, key_columns=2)
 
 
 if __name__ == "__main__":

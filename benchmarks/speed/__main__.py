@@ -15,10 +15,10 @@ from pathlib import Path
 
 import click
 import numpy as np
-from tabulate import tabulate
 
 from benchmarks.rig import Program, free_port, service
-from benchmarks.speed import contenders, machine
+from benchmarks.speed import contenders, peaks
+from benchmarks.tables import publish, to_csv
 from benchmarks.speed.runners import in_process, new_process, over_http
 from unskew.bundle import Bundle
 from unskew.cli.options import PATH
@@ -112,26 +112,19 @@ def time_in_pairs(debiased, plain, url, images):
     return np.median(rows, axis=0)
 
 
-def report(results, paired, operations):
-    peaks = {precision: machine.peak(precision) for precision in ("fp32", "int8")}
+def report(results, paired, operations, file):
     reference, rows = unit(np.stack(results[TORCH].embeddings)), []
     for name, result in results.items():
-        rate = np.median(result.rates)
-        share = rate * operations / peaks["fp32" if name in (PIPELINE, TORCH, TORCH_HTTP) else "int8"]
         cosine = result.embeddings and (unit(np.stack(result.embeddings)) * reference).sum(axis=1).mean()
-        speed = f"{rate:.1f} ({min(result.rates):.1f} to {max(result.rates):.1f})"
+        speed = f"{np.median(result.rates):.1f} ({min(result.rates):.1f} to {max(result.rates):.1f})"
         costs = f"{result.memory / 1e6:.0f}", f"{result.start_up:.1f}"
-        rows.append([name, speed, *costs, f"{cosine:.4f}" if cosine else "-", "-" if name == FAST else f"{share:.0%}"])
-    print(f"{machine.describe()}. {operations / 1e9:.1f} G operations an image.")
-    print("Peaks: " + ", ".join(f"{name} {peak / 1e9:.0f} G/s" for name, peak in peaks.items()) + ".\n")
-    header = ["", "images/s", "MB", "start-up, s", "cosine to fp32", "of peak"]
-    print(tabulate(rows, header, "github", disable_numparse=True), end="\n\n")
-    rows = [
-        [name, *("{:.0f} / {:.0f}".format(*1000 * np.percentile(each, [50, 99])) for each in result.latencies.values())]
-        for name, result in results.items()
-        if result.latencies
-    ]
-    print(tabulate(rows, ["p50 / p99, ms", *(f"{clients} clients" for clients in CLIENTS)], "github"), end="\n\n")
+        waits = [f"{1000 * np.median(result.latencies[each]):.0f}" if result.latencies else "" for each in CLIENTS]
+        rows.append([name, speed, *costs, f"{cosine:.4f}" if cosine else "", *waits])
+    header = ["contender", "images a second", "MB", "start-up, s", "cosine to fp32"]
+    publish([*header, *(f"median ms with {clients} waiting" for clients in CLIENTS)], rows, file)
+
+    most = ", ".join(f"{peaks.peak(precision) / 1e9:.0f} G in {precision}" for precision in ("fp32", "int8"))
+    print(f"An image takes {operations / 1e9:.1f} G operations, and a second holds at most {most}.")
     for ours, theirs in ((HTTP, PIPELINE), (BATCH, OPENVINO), (FAST, OPENVINO)):
         print(f"{ours} against {theirs}: {np.median(np.divide(results[ours].rates, results[theirs].rates)):.2f}x")
     debiased, plain, served = 1000 * paired
@@ -144,14 +137,15 @@ def report(results, paired, operations):
 @click.argument("data", type=PATH)
 @click.option("--images", default=64)
 @click.option("--rounds", default=3)
-def main(bundle, data, images, rounds):
+@to_csv
+def main(bundle, data, images, rounds, file):
     paths = load_dataset(data, None, labelled=False).images
     files = [paths[index] for index in np.random.default_rng(0).permutation(len(paths))[:images]]
     with tempfile.TemporaryDirectory() as name:
         write_variants(bundle, Path(name))
         with new_process() as process:
             operations = process.submit(contenders.prepare_openvino, bundle, files, Path(name, "openvino.xml")).result()
-        report(*race(bundle.resolve(), Path(name), files, rounds), operations)
+        report(*race(bundle.resolve(), Path(name), files, rounds), operations, file)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,11 @@
 """Every rung on every task, with even and skewed pools.
 
-    python -m benchmarks.suite DATA --out docs/results/suite.csv
+    python -m benchmarks.suite DATA --csv docs/results/suite.csv
 
 DATA holds a folder with a val.csv for each task, those of the suite under suite/. Each group is halved: the head learns
 from one half and is measured on the other, both ways round. A task with a train.csv also learns from that. Embeddings
-and the language model's answers are cached, so only the first run is slow. Rows of other runs stay in --out.
+and the language model's answers are cached, so only the first run is slow. Rows of other runs stay in --csv.
 """
-
-import csv
-from itertools import product
 
 import click
 import numpy as np
@@ -16,7 +13,8 @@ from tabulate import tabulate
 from threadpoolctl import threadpool_limits
 
 from benchmarks.suite.rungs import WITH_IMAGES, WITH_LABELS, WITHOUT_IMAGES, Ladder
-from benchmarks.suite.tasks import load_benchmarks
+from benchmarks.suite.tasks import default_embedder, load_benchmarks
+from benchmarks.tables import keep, to_csv
 from unskew.cli.options import PATH
 from unskew.evaluation.metrics import percent, wilson
 from unskew.runtime.embedding import Embedder
@@ -24,7 +22,6 @@ from unskew_training.defaults import ENCODER, LANGUAGE_MODEL
 from unskew_training.export.library import exported_encoder
 
 RUNGS = (*WITHOUT_IMAGES, *WITH_IMAGES, *WITH_LABELS)
-KEY = ("encoder", "task", "rung", "pool", "labels")
 LABELS = {"even": 40, "skewed": 40, "train": 60}
 # Forty labels say little of a task with more classes than this.
 MOST_CLASSES_TO_LABEL = 20
@@ -59,7 +56,7 @@ def measure(ladder, benchmark, rung, pool, seeds):
         low, high = wilson(round(scores.mean() * sizes.min()), int(sizes.min()))
         figures = {"score": scores.mean(), "low": low, "high": high, "least": scores.min(), "most": scores.max()}
         yield (
-            {"task": benchmark.name, "in_suite": int(benchmark.in_suite), "rung": rung, "pool": pool, "labels": labels}
+            {"task": benchmark.name, "rung": rung, "pool": pool, "labels": labels, "in_suite": int(benchmark.in_suite)}
             | {name: percent(value) for name, value in (figures | {"average": averages.mean()}).items()}
             | {"group_size": int(sizes.min()), "seeds": len(runs)}
         )
@@ -78,32 +75,24 @@ def summary(rows):
     return tabulate(table, ["rung", "pool", "suite", *tasks], "github", disable_numparse=True)
 
 
-def merge_into(file, rows):
-    earlier = list(csv.DictReader(file.read_text().splitlines())) if file.exists() else []
-    merged = {tuple(str(row[column]) for column in KEY): row for row in [*earlier, *rows]}
-    with file.open("w", newline="") as stream:
-        writer = csv.DictWriter(stream, list(rows[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(merged.values())
-
-
 @click.command(help=__doc__)
 @click.argument("data", type=PATH)
-@click.option("--out", type=PATH, metavar="FILE.csv")
+@to_csv
 @click.option("--task", "names", multiple=True, help="Only this task; repeatable.")
 @click.option("--rung", "rungs", type=click.Choice(RUNGS), multiple=True, default=RUNGS, help="Repeatable.")
 @click.option("--seeds", default=5)
 @click.option("--encoder", default=ENCODER)
 @click.option("--llm", default=LANGUAGE_MODEL)
-def main(data, out, names, rungs, seeds, encoder, llm):
-    embedder = Embedder(exported_encoder(encoder, "int8"), "cpu")
+def main(data, file, names, rungs, seeds, encoder, llm):
+    embedder = default_embedder(encoder)
     benchmarks, ladder, rows = load_benchmarks(data, embedder, names), Ladder(embedder, llm), []
-    for benchmark, rung in product(benchmarks, rungs):
+    for rung in rungs:
         with threadpool_limits(1, "blas"):
-            for pool in pools_of(benchmark, rung):
-                rows += [{"encoder": encoder} | row for row in measure(ladder, benchmark, rung, pool, seeds)]
-    if out:
-        merge_into(out, rows)
+            for benchmark in benchmarks:
+                for pool in pools_of(benchmark, rung):
+                    rows += [{"encoder": encoder} | row for row in measure(ladder, benchmark, rung, pool, seeds)]
+        if file and rows:
+            keep(file, rows, key_columns=5)
     print(summary(rows))
 
 

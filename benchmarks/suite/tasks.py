@@ -8,8 +8,11 @@ import numpy as np
 
 from unskew.data.datasets import load_dataset
 from unskew.evaluation.samples import Sample, grouped
+from unskew.runtime.embedding import Embedder
 from unskew.task import Task
 from unskew.task_sources import load_task, task_of
+from unskew_training.defaults import ENCODER
+from unskew_training.export.library import exported_encoder
 from unskew_training.methods.scenes import TaskText
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -61,6 +64,10 @@ def skewed(sample, seed):
         count = max(round(share * len(usual)), 1)
         kept += [*usual[:count], *unusual[: max(round(count / 9), 1)]]
     return sample.subset(random.permutation(kept))
+
+
+def default_embedder(encoder=ENCODER):
+    return Embedder(exported_encoder(encoder, "int8"), "cpu")
 
 
 def load_benchmarks(root, embedder, names):

@@ -1,8 +1,6 @@
-"""What this CPU is, and the most arithmetic that ONNX Runtime gets out of it."""
+"""The most arithmetic that ONNX Runtime gets out of this CPU."""
 
-import re
 import timeit
-from pathlib import Path
 
 import numpy as np
 from onnx import helper, numpy_helper
@@ -10,15 +8,7 @@ from onnx import helper, numpy_helper
 from unskew.runtime.onnx_runtime import cpu_graph
 from unskew.support.parallel import cpu_count
 
-_FEATURES = ("avx2", "avx512f", "avx512_vnni", "avx_vnni", "avx512_bf16", "amx_int8", "asimddp", "i8mm")
 _SIDE = 2048
-
-
-def describe():
-    info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
-    name = re.search(r"model name\s*: (.*)", info)
-    features = [feature for feature in _FEATURES if feature in info.split()]
-    return f"{cpu_count()} cores of {name[1] if name else 'an unknown CPU'}; {', '.join(features)}"
 
 
 def peak(precision):
