@@ -7,8 +7,8 @@ It audits the bundle's plain head. DATA's attribute column is used only to score
 
 import click
 
-from benchmarks.tables import publish, to_csv
 from benchmarks.command import unskew
+from benchmarks.tables import publish, to_csv
 from unskew.cli.options import PATH
 
 METHODS = ("b2t", "domino", "facts")

@@ -99,12 +99,17 @@ def bound(data, max_error, splits, file):
             images, groups = val.embeddings[rest], val.group_ids()[rest]
             is_accepted = np.array(rule.decide(images, head.probabilities(images))) == "accept"
             is_wrong = head.predict(images) != val.targets(head.labels)[rest]
-            by_group = [np.bincount(groups, each) / np.bincount(groups) for each in (is_accepted, is_accepted & is_wrong)]
+            by_group = [
+                np.bincount(groups, each) / np.bincount(groups) for each in (is_accepted, is_accepted & is_wrong)
+            ]
             shares.append(np.column_stack([by_group, [is_accepted.mean(), (is_accepted & is_wrong).mean()]]))
         names = [*map(group_name, dict.fromkeys(val.groups)), "all"]
         sizes = [*np.bincount(val.group_ids()), len(val.groups)]
         figures = zip(*np.mean(shares, axis=0), np.quantile(shares, 0.95, axis=0)[1], strict=True)
-        rows += [[benchmark.name, name, size, *map(percent, each)] for name, size, each in zip(names, sizes, figures, strict=True)]
+        rows += [
+            [benchmark.name, name, size, *map(percent, each)]
+            for name, size, each in zip(names, sizes, figures, strict=True)
+        ]
     header = ["task", "group", "images", "accepted", "wrongly accepted, mean", "wrongly accepted, 95th percentile"]
     publish(header, rows, file, key_columns=2)
 

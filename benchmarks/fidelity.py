@@ -9,8 +9,8 @@ from pathlib import Path
 import click
 import numpy as np
 
-from benchmarks.tables import publish, to_csv
 from benchmarks.command import unskew
+from benchmarks.tables import publish, to_csv
 from unskew.bundle import Bundle
 from unskew.cli.options import PATH
 from unskew.data.datasets import load_dataset

@@ -16,9 +16,9 @@ from pathlib import Path
 import aiohttp
 import click
 
-from benchmarks.tables import publish, to_csv
 from benchmarks.command import fit_tiny
 from benchmarks.rig import service
+from benchmarks.tables import publish, to_csv
 from tests import tiny
 
 READINGS = 8
@@ -90,7 +90,9 @@ def main(count, file):
         time.sleep(1)
         readings.append(["after", round(server.largest_process() / 1e6), server.open_files()])
     print(f"Capacity {capacity:.0f} a second; sent {count / seconds:.0f} a second.")
-    rows = [[f"{kind} requests that got {status}", f"{number:,}"] for (kind, status), number in sorted(statuses.items())]
+    rows = [
+        [f"{kind} requests that got {status}", f"{number:,}"] for (kind, status), number in sorted(statuses.items())
+    ]
     for moment, (_, megabytes, files) in {"early on": readings[0], "afterwards": readings[-1]}.items():
         rows.append([f"the worker {moment}", f"{megabytes} MB and {files} open files"])
     publish(["measure", "result"], rows, file)

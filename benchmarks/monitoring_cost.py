@@ -16,8 +16,8 @@ from pathlib import Path
 
 import click
 
-from benchmarks.tables import publish, to_csv
 from benchmarks.rig import Postgres, service
+from benchmarks.tables import publish, to_csv
 from unskew.bundle import Bundle
 from unskew.data.datasets import load_dataset
 from unskew.predictor import Prediction, Predictor

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import click
 
-from benchmarks.tables import publish, to_csv
 from benchmarks.command import UNSKEW, fit_tiny, timed
+from benchmarks.tables import publish, to_csv
 from tests.service.scoring.helpers import jpeg
 from tests.service.scoring.sealed import sealed_network, two_nodes
 
@@ -54,7 +54,9 @@ def rate(bundle: Path, table: Path, rounds: int, file: Path | None) -> None:
         bare = len(pixels) / (time.perf_counter() - started)
         with tempfile.TemporaryDirectory() as out:
             scored = len(pixels) / timed_score(bundle, table, "--out", out)[0]["run"]["seconds"]
-        rows.append([f"images a second, round {turn}", f"{scored:.1f}, or {scored / bare:.0%} of the bare encoder's rate"])
+        rows.append(
+            [f"images a second, round {turn}", f"{scored:.1f}, or {scored / bare:.0%} of the bare encoder's rate"]
+        )
     publish(["measure", "result"], rows, file)
 
 

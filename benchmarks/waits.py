@@ -65,7 +65,10 @@ def one_round(data, images, file):
     drawn = (benchmark.train or benchmark.val).by_class()
     drawn = drawn.subset(random.integers(len(drawn.groups), size=images))
     pool = (drawn.embeddings + random.normal(0, drawn.embeddings.std() / 4, drawn.embeddings.shape)).astype("f")
-    learner, labelled = Learner(text_of(embedder)(benchmark.written), pool=pool), Sample(pool[:60], drawn.groups[:60], "none")
+    learner, labelled = (
+        Learner(text_of(embedder)(benchmark.written), pool=pool),
+        Sample(pool[:60], drawn.groups[:60], "none"),
+    )
     camps = camps_of(learner.splits, pool)
 
     def work():
@@ -86,7 +89,9 @@ def decode(table, against, file):
         # The package in the working folder comes ahead of an installed one.
         return float(subprocess.check_output([sys.executable, "-c", DECODING, *files], cwd=checkout / "models"))
 
-    ours, theirs = 1000 * np.min([[seconds(each) for each in (Path(__file__).parents[1], against)] for _ in range(3)], 0)
+    ours, theirs = 1000 * np.min(
+        [[seconds(each) for each in (Path(__file__).parents[1], against)] for _ in range(3)], 0
+    )
     publish(HEADER, [["decoding an ordinary JPEG", f"{ours:.2f} ms, against {theirs:.2f} ms in release 0.2.0"]], file)
 
 

@@ -18,8 +18,8 @@ import numpy as np
 
 from benchmarks.rig import Program, free_port, service
 from benchmarks.speed import contenders, peaks
-from benchmarks.tables import publish, to_csv
 from benchmarks.speed.runners import in_process, new_process, over_http
+from benchmarks.tables import publish, to_csv
 from unskew.bundle import Bundle
 from unskew.cli.options import PATH
 from unskew.data.datasets import load_dataset

@@ -17,9 +17,7 @@ from benchmarks.suite.tasks import default_embedder, load_benchmarks
 from benchmarks.tables import keep, to_csv
 from unskew.cli.options import PATH
 from unskew.evaluation.metrics import percent, wilson
-from unskew.runtime.embedding import Embedder
 from unskew_training.defaults import ENCODER, LANGUAGE_MODEL
-from unskew_training.export.library import exported_encoder
 
 RUNGS = (*WITHOUT_IMAGES, *WITH_IMAGES, *WITH_LABELS)
 LABELS = {"even": 40, "skewed": 40, "train": 60}
