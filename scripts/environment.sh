@@ -10,8 +10,8 @@ fi
 source .venv/bin/activate
 
 installed=".venv/installed-$1"
-if ! cmp --silent pyproject.toml "$installed"; then
+if ! cat pyproject.toml constraints.txt | cmp --silent - "$installed"; then
     echo "Installing unskew[$1] into .venv" >&2
-    pip install --quiet --no-compile --editable ".[$1]"
-    cp pyproject.toml "$installed"
+    pip install --quiet --no-compile --constraint constraints.txt --editable ".[$1]"
+    cat pyproject.toml constraints.txt >"$installed"
 fi

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from unskew_training.labelling.api import suggest
     from unskew_training.robust.api import train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Classifier",
     "Comparison",

@@ -1,4 +1,4 @@
-"""The steps of docs/releases.md, on real servers that a real Prometheus watches."""
+"""The steps of a release in docs/monitoring.md, on real servers that a real Prometheus watches."""
 
 import shutil
 

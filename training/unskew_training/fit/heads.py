@@ -92,8 +92,8 @@ class Learner:
         is_drowned = (before >= max(_LEAST_TO_DROWN, len(pool) / len(before) / 2)) & (after < _DROWNED * before)
         if is_drowned.any():
             warn(
-                f"With the task's subtypes and attributes, {listed(compress(plain.labels, is_drowned))} would lose most "
-                "of its images, so the fit stays with the class names. Check the task, or insist with --method."
+                f"With the task's subtypes and attributes, {listed(compress(plain.labels, is_drowned))} would lose "
+                "most of its images, so the fit keeps to the class names. Check the task, or insist with --method."
             )
             self.method, self.start = "plain", plain
 

@@ -70,7 +70,7 @@ class Lesson:
         return result
 
     def _is_drawn_from(self, pool: Array) -> bool:
-        """The same number of each class, or attributes beside the labels, is the mark of a set that someone balanced."""
+        """The same number of each class, or attributes beside the labels, marks a set that someone balanced."""
         counts = np.bincount(self.targets)
         if self.sample.attribute_source == "data" or (len(counts) > 1 and np.ptp(counts) == 0):
             return False
