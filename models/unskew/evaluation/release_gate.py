@@ -35,7 +35,7 @@ def on_images(
     every_class = bundles[0].task.classes | bundles[-1].task.classes | bundles[grouping].task.classes
     task = bundles[grouping].task.model_copy(update={"classes": every_class})
     dataset = _only(classes, load_dataset(data, task, split=split, group_by=group_by, columns=columns))
-    predicted = {}
+    predicted: dict[str, str] = {}
     if is_predictions(old):
         dataset, predicted = _predicted(cast(Data, old), dataset, Vocabulary.of_classes(task), columns)
     dataset, sample = embed_sample(predictor_of(models[grouping], device), dataset, group_by)

@@ -4,7 +4,7 @@ import logging
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -61,4 +61,4 @@ def progress(items: Iterable[T] | None, what: str, total: int | None = None, uni
 
     on_terminal = any(isinstance(handler, _Stderr) for handler in _logger.handlers) and sys.stderr.isatty()
     style: dict[str, Any] = {"mininterval": 0.2} if on_terminal else {"mininterval": 10, "file": _BarAsNotices()}
-    return tqdm(items, desc=what, total=total, unit=unit, delay=2, smoothing=0.05, **style)
+    return cast("tqdm[T]", tqdm(items, desc=what, total=total, unit=unit, delay=2, smoothing=0.05, **style))

@@ -3,11 +3,12 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 
 from unskew.classifier import Classifier, is_predictions
+from unskew.data.datasets import Data
 from unskew.data.examples import Unreadable
 from unskew.errors import UnskewError
 from unskew.runtime.embedding import Embedder
@@ -109,7 +110,7 @@ def _load_subject(request: AuditRequest) -> Subject:
         return bundle_subject(request)
     if request.cam:
         raise UnskewError(f"{name}: a table of predictions has no heatmaps; leave --cam out")
-    return table_subject(request.model, request.data, request.split, request.columns)
+    return table_subject(cast(Data, request.model), request.data, request.split, request.columns)
 
 
 def _identified(model: object) -> tuple[str, Literal["bundle", "checkpoint", "table"]]:

@@ -18,8 +18,8 @@ _SECONDS = 300
 # The client waits as long as a 429 asks it to, and longer each time.
 _RETRIES = 5
 # A list of models says nothing of their kind but their names.
-_NOT_FOR_CHAT = ("embed", "rerank", "whisper", "transcribe", "tts", "audio", "realtime", "image", "dall-e", "sora")
-_NOT_FOR_CHAT += ("moderation", "guard", "babbage", "davinci")
+_NOT_FOR_CHAT = ["embed", "rerank", "whisper", "transcribe", "tts", "audio", "realtime", "image", "dall-e", "sora"]
+_NOT_FOR_CHAT += ["moderation", "guard", "babbage", "davinci"]
 
 
 class ServedModel:
@@ -73,9 +73,9 @@ class ServedModel:
     def _complete(self, question: Question, hint: str) -> Any:
         """With no temperature and no limit on tokens: hosted models refuse either, and thinking takes many tokens."""
         request: dict[str, Any] = {"model": self.name, "messages": question.chat(hint)}
-        form = {"type": "json_schema", "json_schema": {"name": "answer", "strict": True, "schema": question.schema}}
+        form: Any = {"type": "json_schema", "json_schema": {"name": "answer", "strict": True, "schema": question.schema}}
         try:
-            return self._client.chat.completions.create(**request | {"response_format": form})
+            return self._client.chat.completions.create(**request, response_format=form)
         except (openai.BadRequestError, openai.UnprocessableEntityError):
             # Not every server takes a schema, and the examples show the form too.
             return self._client.chat.completions.create(**request)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def labelled_sources(given: Data | list[Data] | None) -> list[Data]:
     if not isinstance(given, list | tuple):
         return [] if given is None else [given]
     is_rows = any(isinstance(each, Mapping) and any(map(is_one_image, each.values())) for each in given[:1])
-    return [given] if is_rows else list(given)
+    return [cast(Data, given)] if is_rows else list(given)
 
 
 def load_sources(sources: Sequence[Data], task: Task, **options: Any) -> list[Dataset | str]:

@@ -45,7 +45,8 @@ def run_labelling(
 
         def finish() -> str:
             has_labels = any(entry.label in opened.task.classes for entry in ledger.entries.values())
-            options = shared | {"encoder": opened.embedder.encoder.info.name, "split": None, "columns": None}
+            encoder = opened.embedder.encoder.info.name
+            options: dict[str, Any] = shared | {"encoder": encoder, "split": None, "columns": None}
             # The split and columns do not suit the labels' own file, so the other data goes along as it was read.
             given: dict[str, Any] = {"labelled": [*opened.sources, *[file] * has_labels], "unlabelled": opened.dataset}
             fitted.append(fit(opened.task, out=folder, force=force, **given, **options))

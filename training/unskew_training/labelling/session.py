@@ -1,5 +1,6 @@
 """The loop behind the labelling page: a round of images, their labels, a refit, and the next round."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -37,7 +38,7 @@ class Session:
         count = len(pool.embeddings)
         self._reserved = self._random.permutation(count)[: min(count // 4, _MOST_RESERVED)].tolist()
         paths = [path for path, entry in ledger.entries.items() if entry.is_answered]
-        vectors = pool.embedder.images(map(ledger.image, paths), len(paths)) if paths else []
+        vectors: Iterable[Array] = pool.embedder.images(map(ledger.image, paths), len(paths)) if paths else []
         self._embeddings = dict(zip(paths, vectors, strict=True))
         # For each answer: the round that it was given in, its card, and what the ledger held before.
         self._history: list[tuple[list[Card], Card, Entry | None]] = []

@@ -66,7 +66,7 @@ class Guard:
         between = features[camps.sides].mean(axis=0) - features[~camps.sides].mean(axis=0)
         usual = np.bincount(targets, camps.labelled_sides) / np.maximum(np.bincount(targets), 1)
         unusual = camps.labelled_sides - usual[targets]
-        within = unusual @ labelled / max(unusual @ unusual, 1e-9)
+        within = unusual @ labelled / max(float(unusual @ unusual), 1e-9)
         exceptions = self._exceptions(camps.labelled_sides)
         return between + (within - between) * exceptions / (exceptions + _EXCEPTIONS_FOR_HALF)
 
@@ -78,7 +78,7 @@ class Guard:
     def _given_camps(self) -> list[_Camps]:
         sample = self._sample
         attributes = np.array([attribute or "" for _, attribute in sample.groups])
-        values = np.unique(attributes) if sample.attribute_source == "data" else []
+        values: list[str] = np.unique(attributes).tolist() if sample.attribute_source == "data" else []
         # The last value follows from the others. A great many values are more like an id than a camp.
         return [
             _Camps(sample.embeddings, attributes == each, attributes == each, len(values) <= _MOST_GIVEN_VALUES)

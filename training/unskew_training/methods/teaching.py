@@ -89,8 +89,9 @@ class Lesson:
         known = np.eye(2)[labelled_camps].T @ np.eye(classes)[self.targets] + 1
         for refit in range(_REFITS):
             if refit:
-                taught = self.targets, self._weights, USUAL_DECAY, self._offset_prior, log_priors[labelled_camps]
-                logits = fit_correction(*labelled, *taught).logits(*on_pool)
+                taught = labelled[0], labelled[1], self.targets, self._weights
+                correction = fit_correction(*taught, USUAL_DECAY, self._offset_prior, log_priors[labelled_camps])
+                logits = correction.logits(*on_pool)
             for _ in range(_PRIOR_STEPS):
                 counts = members @ softmax(logits + log_priors[camps], axis=1) + known
                 log_priors = np.log(counts / counts.sum(axis=1, keepdims=True))

@@ -26,6 +26,7 @@ _KNEE = 0.6
 _PIXELS_A_STRIP = 2**20
 _BRADFORD = np.array([[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0389, -0.0685, 1.0296]])
 _STEPS = 2**14
+_LUMINANCE = np.array([0.2627, 0.678, 0.0593], np.float32)
 
 
 def curve_to_srgb(primaries: Primaries, curve: Curve, image: Image.Image) -> Image.Image:
@@ -37,7 +38,7 @@ def curve_to_srgb(primaries: Primaries, curve: Curve, image: Image.Image) -> Ima
     def light(pixels: Array) -> Array:
         linear = table[pixels]
         if curve == "hlg":  # Its system gamma of 1.2 works on luminance.
-            linear *= np.einsum("...c,c", linear, np.float32([0.2627, 0.678, 0.0593]))[..., None] ** 0.2
+            linear *= np.einsum("...c,c", linear, _LUMINANCE)[..., None] ** 0.2
             linear *= _HLG_PEAK_NITS / _WHITE_NITS
         return np.einsum("...c,dc->...d", linear, matrix)
 

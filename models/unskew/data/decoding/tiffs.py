@@ -66,7 +66,7 @@ def read_samples(content: bytes, check_size: Callable[[int, int], None]) -> Imag
         raise not_readable(f"{what} that does not say which bands are red, green and blue; export those as PNG")
     is_plain = page.dtype is not None and page.dtype.kind in "uif" and page.imagedepth == 1
     has_codec = page.compression in tifffile.TIFF.DECOMPRESSORS and page.predictor in (1, 2)
-    if not (is_plain and has_codec) or max(page.nbytes, np.prod(page.chunks) * 8) > _MAX_SAMPLE_BYTES:
+    if not (is_plain and has_codec) or max(page.nbytes, int(np.prod(page.chunks)) * 8) > _MAX_SAMPLE_BYTES:
         raise not_readable(f"{what} of this size or compression; export it as PNG")
 
     stored = page.asarray(squeeze=False, maxworkers=1)[:, 0]

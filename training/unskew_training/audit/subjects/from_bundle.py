@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from unskew_training.backbones.source import is_commit, resolve
 
 
 def bundle_subject(request: AuditRequest) -> Subject:
-    predictor = predictor_of(request.model, request.device)
+    predictor = predictor_of(cast(Model, request.model), request.device)
     bundle, embedder = predictor.bundle, predictor.embedder
     head = bundle.head("plain" if request.plain else "main")
     dataset = load_dataset(request.data, bundle.task, split=request.split, usual_split="val", columns=request.columns)
