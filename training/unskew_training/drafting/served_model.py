@@ -73,7 +73,8 @@ class ServedModel:
     def _complete(self, question: Question, hint: str) -> Any:
         """With no temperature and no limit on tokens: hosted models refuse either, and thinking takes many tokens."""
         request: dict[str, Any] = {"model": self.name, "messages": question.chat(hint)}
-        form: Any = {"type": "json_schema", "json_schema": {"name": "answer", "strict": True, "schema": question.schema}}
+        schema = {"name": "answer", "strict": True, "schema": question.schema}
+        form: Any = {"type": "json_schema", "json_schema": schema}
         try:
             return self._client.chat.completions.create(**request, response_format=form)
         except (openai.BadRequestError, openai.UnprocessableEntityError):

@@ -1,0 +1,52 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.training.methods.world import images, text_of
+from unskew_training.fit import cautions
+from unskew_training.fit.heads import Learner
+from unskew_training.methods import prompts
+from unskew_training.methods.catalogue import text_head
+
+GOOD = text_head("scenes", text_of())
+SWAPPED = replace(GOOD, bank=np.roll(GOOD.bank, GOOD.sizes[0], axis=0))
+LOPSIDED = replace(GOOD, offsets=np.array([50, 0], np.float32))
+FAINT = replace(GOOD, temperature=1000.0)
+
+
+def test_a_sound_fit_has_no_caution():
+    assert cautions.of_wording(text_of().task, prompts.plain(text_of()), GOOD) == []
+    assert cautions.of_images(GOOD, GOOD, images().embeddings, 0.0, is_taught=False) == []
+
+
+@pytest.mark.parametrize(
+    ("plain", "main", "turned_away", "expected"),
+    [
+        (GOOD, SWAPPED, 0.0, "disagrees with plain zero-shot"),
+        (GOOD, LOPSIDED, 0.0, "'circle' takes 100.0%"),
+        (FAINT, GOOD, 0.0, "labels are needed"),
+        (GOOD, GOOD, 0.8, "may not know this domain"),
+    ],
+)
+def test_a_doubtful_fit_says_what_is_wrong(plain, main, turned_away, expected):
+    assert expected in " ".join(cautions.of_images(plain, main, images().embeddings, turned_away, is_taught=False))
+
+
+def test_a_head_that_labels_taught_is_not_told_to_get_labels():
+    assert cautions.of_images(FAINT, LOPSIDED, images().embeddings, 0.0, is_taught=True) == []
+
+
+def test_a_negated_class_and_a_lost_prompt_are_named():
+    text = text_of({"classes": ["circle", "not circle"]})
+    assert "negation in 'not circle'" in cautions.of_wording(text.task, prompts.plain(text), prompts.plain(text))[0]
+    assert "'square' to another class" in cautions.of_wording(text_of().task, prompts.plain(text_of()), LOPSIDED)[0]
+
+
+def test_a_subtype_that_suits_every_image_does_not_drown_the_other_class(caplog):
+    task = {"classes": {"disc": {"subtypes": ["box on grass"]}, "box": {}}}
+    pool = images((200, 0, 200, 0))
+    insisted, learner = (Learner(text_of(task), method, pool=pool.embeddings) for method in ("scenes", "auto"))
+    assert insisted.start.predict(pool.embeddings)[200:].mean() < 0.35
+    assert learner.start.predict(pool.embeddings)[200:].mean() > 0.9
+    assert "'box' would lose most of its images" in caplog.text
