@@ -11,7 +11,7 @@ import tempfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import click
@@ -23,6 +23,7 @@ from benchmarks.command import unskew
 from benchmarks.rig import Prometheus, free_port, service, wait_for
 from unskew.bundle import Bundle
 from unskew.data.datasets import load_dataset
+from unskew.evaluation.metrics import Group
 
 CLIENTS = 4
 
@@ -86,12 +87,17 @@ def replay(bundle, examples, folder):
     return Replay(groups, [answers[row] for row in rows], answered, alerts)
 
 
+def accuracies(report):
+    """Of the worst group and then of each. `evaluate` adds shares that the service lists apart, as `decisions`."""
+    return [[group[field.name] for field in fields(Group)] for group in (report["worst_group"], *report["groups"])]
+
+
 def check(result, examples, evaluation):
     """Raise unless the live figures equal `evaluate`'s, for both heads, and fairlearn's."""
     assert result.groups["predictions"] == len(examples)
     for live, offline in ((result.groups, evaluation), (result.groups["plain"], evaluation["plain"])):
-        for key in ("accuracy", "worst_group", "groups", "gap"):
-            assert live[key] == offline[key], key
+        assert (live["accuracy"], live["gap"]) == (offline["accuracy"], offline["gap"])
+        assert accuracies(live) == accuracies(offline)
     frame = MetricFrame(
         metrics=accuracy_score,
         y_true=[example.label for example in examples],

@@ -62,7 +62,8 @@ def fit(unskew, tiny_encoder, tmp_path):
 
 @pytest.mark.parametrize(("release", "file", "task"), each_stored("tasks"))
 def test_a_stored_task_file_fits_and_is_read_whole(fit, copy_of, release, file, task):
-    assert breaks(task, fit(copy_of(release) / file)["task"]) == []
+    # A task file that states no version is read as one of the newest.
+    assert breaks(task | {"version": ANY}, fit(copy_of(release) / file)["task"]) == []
 
 
 @each_release

@@ -80,10 +80,13 @@ def _decode_file(content: bytes, keep: int | None) -> Picture:
         raise ImageError("the image is empty (0 bytes)")
     check_byte_count(len(content))
     image = _open(content)
+    is_jpeg = image.format in ("JPEG", "MPO")
     try:
+        if is_jpeg and jpegs.runs_into_zeros(content):
+            raise OSError("zeros stand in place of its last rows")
         return _decode_image(image, content, keep)
     except OSError:
-        if image.format in ("JPEG", "MPO") and (endings := jpegs.with_two_endings(content)):
+        if is_jpeg and (endings := jpegs.with_two_endings(content)):
             first, second = (_decode_image(_open(each), each, keep) for each in endings)
             if first.image.tobytes() == second.image.tobytes():
                 return first

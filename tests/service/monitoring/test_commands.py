@@ -30,7 +30,7 @@ def test_compare_has_too_little_evidence_for_small_groups(unskew, planted, tiny_
 
 
 def test_compare_refuses_other_classes_and_a_corrupt_bundle(unskew, planted, fit_tiny, tmp_path):
-    other = fit_tiny(task="classes: [circle, star]")
+    other = fit_tiny(task="classes: [moon, star]")
     assert "'star'" in unskew("compare", planted.biased, other, planted.table, status=1).stderr
     corrupt = shutil.copytree(planted.debiased, tmp_path / "corrupt")
     (corrupt / "heads.safetensors").write_bytes(b"")

@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+from benchmarks.monitoring_replay import accuracies
 from benchmarks.rig import DEPLOY, Prometheus, wait_for
 from tests.service.monitoring.traffic import classify_all, send_labels
 
@@ -24,7 +25,7 @@ def replicas(serve, postgres, planted):
 def test_replicas_agree_on_figures_and_on_ids(replicas, planted, unskew):
     first, second = replicas
     evaluation = json.loads(unskew("evaluate", planted.debiased, planted.table, "--json").stdout)
-    assert first.client.get("/v1/groups").json()["groups"] == evaluation["groups"]
+    assert accuracies(first.client.get("/v1/groups").json()) == accuracies(evaluation)
     assert second.client.get("/v1/groups").json() == first.client.get("/v1/groups").json()
     assert second.metric("unskew_worst_group_accuracy") == evaluation["worst_group"]["accuracy"]
     assert second.metric("unskew_plain_worst_group_accuracy") == evaluation["plain"]["worst_group"]["accuracy"]

@@ -15,6 +15,7 @@ Conversion: TypeAlias = Callable[[Image.Image], Image.Image]
 
 _HEADER_BYTES = 2**16
 _MODES = {"RGB ": "RGB", "GRAY": "L", "CMYK": "CMYK"}
+# Editors mark an sRGB picture with a gamma of 1/2.2, as the PNG standard advises.
 _SRGB_GAMMAS = (0.44, 0.47)
 
 

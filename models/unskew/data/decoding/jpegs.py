@@ -11,6 +11,11 @@ _JXL_STREAM, _JXL_CONTAINER = b"\xff\x0a", b"\0\0\0\x0cJXL \r\n\x87\n"
 _JXL_RATIOS = ((1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))
 
 
+def runs_into_zeros(content: bytes) -> bool:
+    """An interrupted download may leave zeros, and no marker after them. The decoder would take them for rows."""
+    return content.endswith(bytes(4)) and _end_of_last_scan(content) == len(content)
+
+
 def with_two_endings(content: bytes) -> tuple[bytes, bytes] | None:
     """The file, ended with two different fillings. They decode alike only if the picture takes nothing from them.
 
@@ -18,7 +23,6 @@ def with_two_endings(content: bytes) -> tuple[bytes, bytes] | None:
     """
     if (end := _end_of_last_scan(content)) is None:
         return None
-    # An interrupted download may leave zeros, which would decode as rows.
     data = content[: min(len(content[:end].rstrip(b"\0")) + 4, end)]
     # The restart markers let a file that was cut between two intervals read on into the filling.
     first, second = (
