@@ -90,7 +90,7 @@ def _predicted(
 def _shared_classes(old: Bundle, new: Bundle) -> tuple[str, ...]:
     was, now = old.head("main").labels, new.head("main").labels
     if not (shared := tuple(label for label in was if label in now)):
-        raise UnskewError(f"the bundles have different classes: none of {listed(was)} is in both")
+        raise UnskewError(f"the bundles have different classes: {listed(was)}, and {listed(now)}")
     if added := [label for label in now if label not in was]:
         notice(f"Only the new bundle has {listed(added)}, so that is not judged. Measure it with `unskew evaluate`.")
     if dropped := [label for label in was if label not in now]:

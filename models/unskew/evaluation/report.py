@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass, field, replace
-from itertools import compress
 from typing import Any, Self
 
 from tabulate import tabulate
@@ -115,7 +114,10 @@ def evaluate_heads(
         report = report_answers(head.labels, sample.groups, [head.labels[index] for index in responses.answers])
         weighted = report.weighted_accuracy(Counter(weights)) if weights else None
         error = expected_calibration_error(responses.confidence, responses.is_right)
-        return HeadResult(_decided(report, sample, responses) if rule else report, error, weighted, responses)
+        if rule:
+            outcomes = zip(sample.groups, responses.decisions.tolist(), responses.is_right.tolist(), strict=True)
+            report = with_decisions(report, Counter(outcomes))
+        return HeadResult(report, error, weighted, responses)
 
     if weights and (unseen := set(weights) - set(sample.groups)):
         raise UnskewError(
@@ -127,16 +129,16 @@ def evaluate_heads(
     return Evaluation(main, plain, sample.attribute_source, said)
 
 
-def _decided(report: GroupReport, sample: Sample, responses: Responses) -> GroupReport:
-    is_accepted = responses.decisions == "accept"
-    tallies = [
-        Counter(compress(sample.groups, marks))
-        for marks in (is_accepted, is_accepted & ~responses.is_right, responses.decisions == NONE_OF_THESE)
-    ]
+def with_decisions(report: GroupReport, outcomes: Counter[tuple[GroupKey, str, bool]]) -> GroupReport:
+    """`outcomes` counts the images by their group, their decision, and whether the answer was right."""
 
     def decided(group: Group) -> Group:
-        shares = (tally[group.label, group.attribute] / group.count if group.count else None for tally in tallies)
-        return DecidedGroup(*astuple(group), *shares)
+        key = group.label, group.attribute
+        accepted, turned_away = (
+            outcomes[key, each, True] + outcomes[key, each, False] for each in ("accept", NONE_OF_THESE)
+        )
+        counts = accepted, outcomes[key, "accept", False], turned_away
+        return DecidedGroup(*astuple(group), *(count / group.count if group.count else None for count in counts))
 
     worst = report.worst_group and decided(report.worst_group)
     return replace(report, groups=list(map(decided, report.groups)), worst_group=worst)

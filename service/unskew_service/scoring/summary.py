@@ -14,7 +14,7 @@ from unskew.bundle import Bundle
 from unskew.data.examples import Unreadable
 from unskew.decision import DECISIONS
 from unskew.evaluation.metrics import GroupKey, GroupReport, percent, report_counts
-from unskew.evaluation.report import group_table
+from unskew.evaluation.report import group_table, with_decisions
 from unskew.results import Result
 from unskew_service.scoring.job import Run
 from unskew_service.scoring.output import Output, ScoringJob
@@ -28,11 +28,13 @@ class _Tally:
     counts: Counter[GroupKey] = field(default_factory=Counter)
     main: Counter[GroupKey] = field(default_factory=Counter)
     plain: Counter[GroupKey] = field(default_factory=Counter)
+    outcomes: Counter[tuple[GroupKey, str, bool]] = field(default_factory=Counter)
     has_plain: bool = True
 
     def add(self, group: GroupKey, row: dict[str, Any]) -> None:
         self.counts[group] += 1
         self.main[group] += row["label"] == group[0]
+        self.outcomes[group, row["decision"], row["label"] == group[0]] += 1
         self.plain[group] += row["plain_label"] == group[0]
         # Fast mode leaves plain answers for the hardest images only, and those would misjudge plain zero-shot.
         self.has_plain &= row["plain_label"] is not None
@@ -59,7 +61,7 @@ class ScoringSummary(Result):
                 unreadable.append(Unreadable(row["path"], f"{row['path']}: {row['error']}"))
                 continue
             self._classes[row["label"]] += 1
-            self._decisions[row["decision"] if job.has_decisions else "accept"] += 1
+            self._decisions[row.setdefault("decision", "accept")] += 1
             if label := truths.label(row):
                 given.add((label, truths.attribute(row)), row)
                 inferred.add((label, row["attribute"]), row)
@@ -138,7 +140,7 @@ class ScoringSummary(Result):
         if not counts:
             return None, None
         plain = report_counts(self._classes, counts, self._tally.plain) if self._tally.has_plain else None
-        return report_counts(self._classes, counts, self._tally.main), plain
+        return with_decisions(report_counts(self._classes, counts, self._tally.main), self._tally.outcomes), plain
 
     def _groups_text(self) -> str:
         named = zip(("this model", "plain zero-shot"), self._reports(), strict=True)

@@ -21,6 +21,8 @@ from unskew.support.arrays import Array
 _NEVER = 2.0
 # Decimal shares are not exact in binary, and a product that should be whole must not round down.
 _ROUNDING = 1e-9
+# An image's probabilities differ by less than this share from one batch to another. Lower thresholds keep the bound.
+_JITTER = 1e-4
 
 
 def labels_needed(max_error: float) -> int:
@@ -45,7 +47,7 @@ def fit_error_bound(head: Head, sample: Sample, is_random: Array, aside: Array, 
     for group, (label, _) in enumerate(dict.fromkeys(unseen.groups)):
         ordered = np.sort(of_true_class[ids == group])
         rank = math.floor(max_error * (len(ordered) + 1) + _ROUNDING)
-        thresholds[label] = min(thresholds[label], float(ordered[rank - 1]))
+        thresholds[label] = min(thresholds[label], float(ordered[rank - 1]) * (1 - _JITTER))
     used, at_hand = (
         Counter(unseen.groups),
         Counter(key for key, each in zip(sample.groups, is_random, strict=True) if each),

@@ -8,6 +8,7 @@ import numpy as np
 
 from unskew.bundle import Bundle
 from unskew.data.datasets import Dataset
+from unskew.decision import SCOPE_HEAD, DecisionRule
 from unskew.evaluation.metrics import GroupKey
 from unskew.evaluation.report import Evaluation, evaluate_heads
 from unskew.head import Head
@@ -66,7 +67,8 @@ class Training:
         return searched
 
     def write(self, out: Path, encoder: Encoder, trained: Trained) -> tuple[Bundle, Evaluation]:
-        evaluation = evaluate_heads(trained.heads, self.groups.val.sample(trained.val), self._weights())
+        rule = DecisionRule(trained.heads.get(SCOPE_HEAD))
+        evaluation = evaluate_heads(trained.heads, self.groups.val.sample(trained.val), self._weights(), rule)
         provenance = Provenance(
             task=self.bundle.task,
             method=self.method,
