@@ -46,8 +46,8 @@ def test_without_a_language_model_a_draft_has_groups_and_can_be_fitted(tiny_enco
 
 def test_images_drop_a_subtype_that_belongs_to_another_class():
     classes = {"circle": ["disc", "ring", "box"], "square": ["tile"]}
-    task = grounded(Task(classes=classes), world.embed, 30.0, world.images().embeddings)
-    assert task.classes["circle"].subtypes == ["disc", "ring"]
+    task = Task(classes=classes, attributes=world.TASK["attributes"])
+    assert grounded(task, world.embed, 30.0, world.images().embeddings).classes["circle"].subtypes == ["disc", "ring"]
 
 
 def test_a_draft_keeps_to_the_names_if_no_word_describes_the_images(caplog):

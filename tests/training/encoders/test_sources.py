@@ -12,7 +12,9 @@ import torch
 from huggingface_hub import constants
 from transformers import GemmaTokenizer, SiglipConfig, SiglipImageProcessor, SiglipModel
 
+import unskew
 from tests import tiny
+from unskew.bundle import Bundle
 from unskew.errors import UnskewError
 from unskew.runtime.embedding import Embedder
 from unskew.runtime.encoders import EncoderInfo
@@ -146,3 +148,10 @@ def test_a_revision_can_be_pinned(tiny_encoder, tmp_path, monkeypatch):
     assert [load_backbone(each).preprocessing.width for each in (pinned, latest)] == [64, 32]
     with pytest.raises(UnskewError, match="acme/clip@v2: neither"):
         resolve("hf:acme/clip@v2")
+
+
+def test_a_bundle_lends_its_encoder(tiny_bundle, tmp_path):
+    unskew.fit(["cup", "plate"], encoder=str(tiny_bundle), out=tmp_path / "new")
+    assert Bundle.open(tmp_path / "new").manifest.encoder == Bundle.open(tiny_bundle).manifest.encoder
+    with pytest.raises(UnskewError, match="lends its graphs as they are"):
+        exported_encoder(str(tiny_bundle), "fp32")

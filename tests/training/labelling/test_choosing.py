@@ -19,8 +19,9 @@ def picks(embeddings, count, labelled=()):
 
 
 def test_a_few_picks_cover_groups_that_chance_would_miss():
-    pool = images((400, 8, 8, 100))
-    assert len({pool.groups[row] for row in picks(pool.embeddings, 12)}) == 4
+    # Twelve images at random hold both rare groups in 3% of such pools.
+    pools = [images((400, 8, 8, 100), seed) for seed in range(20)]
+    assert np.mean([len({pool.groups[row] for row in picks(pool.embeddings, 12)}) == 4 for pool in pools]) >= 0.5
 
 
 def test_copies_and_labelled_images_are_never_picked():

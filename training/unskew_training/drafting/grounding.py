@@ -1,10 +1,11 @@
 """Letting the user's images choose among a draft's templates and subtypes.
 
-There are no labels, so the judge is the consensus: all templates and subtypes together, adapted to the images.
+There are no labels, so the judge is the consensus: all templates, subtypes and attributes together, adapted to the images.
 """
 
 import numpy as np
 
+from unskew.evaluation.metrics import wilson
 from unskew.support.arrays import Array, unit
 from unskew.support.notices import warn
 from unskew.task import ClassSpec, Task, fill
@@ -14,11 +15,12 @@ from unskew_training.methods.prompts import plain
 from unskew_training.methods.scenes import Embed, TaskText
 from unskew_training.methods.scope import fit_scope
 
-_LEAST_IMAGES = 3
 # The share of the images by which another template must lead the proposed one.
 _LEAD = 0.02
 # If the class names alone would turn away this share of the images, the encoder's words say nothing about them.
 _FOREIGN = 0.9
+# Under half: where the consensus follows a shortcut, a subtype that sees through it disagrees half of the time.
+_OWN = 0.4
 
 
 def grounded(task: Task, embed: Embed, scale: float, images: Array) -> Task:
@@ -26,7 +28,7 @@ def grounded(task: Task, embed: Embed, scale: float, images: Array) -> Task:
     if (fit_scope(TaskText(named, embed, scale), images).turned_away or 0) > _FOREIGN:
         warn("The encoder does not seem to know these images, so the draft keeps to the class names. Label some.")
         return named
-    learner = Learner(TaskText(task.model_copy(update={"attributes": {}}), embed, scale), pool=images)
+    learner = Learner(TaskText(task, embed, scale), pool=images)
     consensus = learner.start.predict(images)
 
     def agreement(template: str) -> float:
@@ -36,11 +38,11 @@ def grounded(task: Task, embed: Embed, scale: float, images: Array) -> Task:
     template = max([task.template, *learner.text.more_templates], key=agreement)
     subjects = [(index, name) for index, label in enumerate(task.labels) for name in task.subjects(label)]
     likest = (unit(images) @ embed([fill(task.template, name) for _, name in subjects]).T).argmax(axis=1)
-    # A subtype misleads if the images that are most like it mostly belong to another class.
+    # A subtype misleads if the images that are most like it clearly belong to other classes.
     misleading = {
         (task.labels[index], name)
         for place, (index, name) in enumerate(subjects)
-        if len(answers := consensus[likest == place]) >= _LEAST_IMAGES and np.mean(answers == index) < 0.5
+        if len(answers := consensus[likest == place]) and wilson(int((answers == index).sum()), len(answers))[1] < _OWN
     }
     classes = {
         label: spec.model_copy(update={"subtypes": [each for each in spec.subtypes if (label, each) not in misleading]})

@@ -7,6 +7,8 @@ from pathlib import Path
 from filelock import FileLock
 from safetensors.numpy import load_file
 
+from unskew.bundle import MANIFEST_FILE, Bundle
+from unskew.errors import UnskewError
 from unskew.runtime.encoders import GRAPH_FILE, PREVIEW, Encoder, EncoderInfo, GraphInfo
 from unskew.support.cache import cache_folder
 from unskew.support.files import staged
@@ -26,6 +28,10 @@ _SOUND_FILE = "sound"
 
 def exported_encoder(spec: str, precision: str = "auto", *, fast: bool = False) -> Encoder:
     """The encoder named by `spec` with the image graphs that `precision` and `fast` ask for, exported if need be."""
+    if (Path(spec) / MANIFEST_FILE).is_file():
+        if fast or precision != "auto":
+            raise UnskewError(f"{spec}: a bundle lends its graphs as they are; for others, name the encoder itself")
+        return Bundle.open(spec).encoder
     source = resolve(spec)
     key = hashlib.sha256(f"{source.name} {source.revision} {_EXPORT_VERSION}".encode()).hexdigest()[:16]
     folder = cache_folder() / "encoders" / key

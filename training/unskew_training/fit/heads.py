@@ -19,7 +19,7 @@ from unskew_training.methods.catalogue import default_method, fitting_methods, t
 from unskew_training.methods.framing import fitting_templates
 from unskew_training.methods.scenes import TaskText
 from unskew_training.methods.selection import Selection, select
-from unskew_training.methods.splits import find_splits
+from unskew_training.methods.splits import find_splits, same_camps
 from unskew_training.methods.teaching import Lesson
 
 # A class is drowned if it keeps less than this share of the images that its name alone gets, of at least so many.
@@ -88,14 +88,21 @@ class Learner:
     def _fall_back_if_drowning(self, pool: Array) -> None:
         """One wrong subtype that suits every image can take them all for its class."""
         plain = self._adapted(prompts.plain(self.text))
-        before, after = (np.bincount(each.predict(pool), minlength=len(plain.labels)) for each in (plain, self.start))
-        is_drowned = (before >= max(_LEAST_TO_DROWN, len(pool) / len(before) / 2)) & (after < _DROWNED * before)
+        answers = plain.predict(pool)
+        is_drowned = _drowned(answers, self.start, pool)
+        if is_drowned.any() and self._is_shortcut(is_drowned[answers], pool):
+            # Plain gave these images their class for their setting, so the loss may be the very correction.
+            # A head that erases nothing, and that no single subtype can sway, gives a second opinion.
+            is_drowned &= ~_drowned(answers, self._adapted(prompts.scene_mean(self.text)), pool)
         if is_drowned.any():
             warn(
                 f"With the task's subtypes and attributes, {listed(compress(plain.labels, is_drowned))} would lose "
                 "most of its images, so the fit keeps to the class names. Check the task, or insist with --method."
             )
             self.method, self.start = "plain", plain
+
+    def _is_shortcut(self, is_chosen: Array, pool: Array) -> bool:
+        return any(each.source == "task" and same_camps(each.sides(pool), is_chosen) for each in self.splits)
 
     def _adapted(self, head: Head) -> Head:
         return head if self._pool is None else adapt(head, self._pool, self.splits, self._mix)
@@ -127,6 +134,12 @@ def side_heads(text: TaskText) -> dict[str, Head]:
 def bias_check(text: TaskText, method: str) -> list[Pair]:
     """Of the text method alone: what was fitted to images does not carry over to sentences."""
     return check_bias(text, prompts.plain(text), text_head(method, text)) if text.task.attributes else []
+
+
+def _drowned(answers: Array, head: Head, pool: Array) -> Array:
+    """For each class, whether `head` takes away most of what it has in `answers`."""
+    before, after = (np.bincount(each, minlength=len(head.labels)) for each in (answers, head.predict(pool)))
+    return (before >= max(_LEAST_TO_DROWN, len(pool) / len(before) / 2)) & (after < _DROWNED * before)
 
 
 def _framed(text: TaskText, images: Array) -> TaskText:

@@ -40,14 +40,14 @@ def choose(
     likeness = np.maximum(centred @ centred.T, 0)
     covered = (centred @ unit(unit(labelled) - centre).T).max(axis=1, initial=0)
 
-    # A class that has no pick yet goes first, so that a rare one is not left out.
     answers, is_free, picks = logits[rows].argmax(axis=1), np.ones(len(rows), bool), list[int]()
+    cells = _cells(logits, camps)[rows]
     gains = weights @ np.maximum(likeness - covered[:, None], 0)
     while len(picks) < count and is_free.any():
-        is_due = is_free & ~np.isin(answers, answers[picks]) & (len(labelled) == 0)
-        picks.append(
-            pick := int(np.argmax(np.where(is_due if is_due.any() else is_free, gains * np.sqrt(weights), -np.inf)))
-        )
+        # At the start, a class that has no pick goes first and then such a cell, so that a rare one is not left out.
+        unseen = [] if len(labelled) else [is_free & ~np.isin(each, each[picks]) for each in (answers, cells)]
+        is_due = next(filter(np.any, [*unseen, is_free]))
+        picks.append(pick := int(np.argmax(np.where(is_due, gains * np.sqrt(weights), -np.inf))))
         is_free &= images @ images[pick] < _NEAR_DUPLICATE
         is_free[pick] = False
         nearer = np.flatnonzero(likeness[:, pick] > covered)
@@ -61,6 +61,11 @@ def _worth(logits: Array, camps: Array) -> Array:
     """More for a narrow lead, more in a rare class, and more in a camp that is rare for that class."""
     second, first = np.partition(softmax(logits, axis=1), -2, axis=1)[:, -2:].T
     doubt, answers = (rankdata(second - first) - 1) / len(logits), logits.argmax(axis=1)
-    cells = answers * (camps.max() + 1) + camps
+    cells = _cells(logits, camps)
     class_sizes, cell_sizes = np.bincount(answers)[answers], np.bincount(cells)[cells]
     return (_SURE_WEIGHT + doubt**2) / np.sqrt(class_sizes) * (class_sizes / (cell_sizes + 2)) ** _RARITY
+
+
+def _cells(logits: Array, camps: Array) -> Array:
+    """Number each pair of an answer and a camp."""
+    return logits.argmax(axis=1) * (camps.max() + 1) + camps

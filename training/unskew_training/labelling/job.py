@@ -45,7 +45,7 @@ def run_labelling(
 
         def finish() -> str:
             has_labels = any(entry.label in opened.task.classes for entry in ledger.entries.values())
-            encoder = opened.embedder.encoder.info.name
+            encoder = str(task) if opened.bundle else shared["encoder"]
             options: dict[str, Any] = shared | {"encoder": encoder, "split": None, "columns": None}
             # The split and columns do not suit the labels' own file, so the other data goes along as it was read.
             given: dict[str, Any] = {"labelled": [*opened.sources, *[file] * has_labels], "unlabelled": opened.dataset}

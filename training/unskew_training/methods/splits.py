@@ -57,10 +57,15 @@ def find_splits(text: TaskText, images: Array) -> list[Split]:
     kept: list[Split] = []
     for split in [*own, *(each for each in unnamed if each.separation >= CLEAR_SEPARATION)]:
         sides = split.sides(images)
-        is_new = (abs(np.corrcoef(sides, other.sides(images))[0, 1]) < _SAME_CAMPS for other in kept)
-        if _LEAST_SHARE <= sides.mean() <= 1 - _LEAST_SHARE and all(is_new):
+        is_known = (same_camps(sides, other.sides(images)) for other in kept)
+        if _LEAST_SHARE <= sides.mean() <= 1 - _LEAST_SHARE and not any(is_known):
             kept.append(split)
     return kept
+
+
+def same_camps(sides: Array, others: Array) -> bool:
+    """Whether two divisions of the same images are nearly one, either way round."""
+    return bool(sides.std() and others.std() and abs(np.corrcoef(sides, others)[0, 1]) >= _SAME_CAMPS)
 
 
 def camps_of(splits: Sequence[Split], images: Array) -> Array:
