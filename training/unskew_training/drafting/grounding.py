@@ -1,6 +1,6 @@
 """Letting the user's images choose among a draft's templates and subtypes.
 
-There are no labels, so the judge is the consensus: all templates, subtypes and attributes together, adapted to the images.
+There are no labels, so the judge is the consensus: the whole draft, adapted to the images.
 """
 
 import numpy as np
