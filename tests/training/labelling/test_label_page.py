@@ -64,7 +64,9 @@ def test_labels_are_saved_at_once_survive_a_kill_and_end_in_a_bundle(start, page
     page.goto(url)
     expect(page.locator(".card")).to_have_count(12)
     guess, first_round = page.inner_text(".card").removesuffix("?"), page.inner_html("#grid")
-    press(page, ["Enter", "2", "3", "s", "n", "1", "u", "/", *"squ", "Enter"], 5)
+    press(page, ["Enter", "2", "3", "s", "n", "1"], 5)
+    press(page, "u", 4)
+    press(page, ["/", *"squ", "Enter"], 5)
     expected = [guess.replace(MARKUP, f"'{MARKUP}"), "square", f"'{MARKUP}", "", "none_of_these", "square"]
     expect(page.locator(".answered")).to_have_count(6)
     assert [row["label"] for row in saved()] == expected
