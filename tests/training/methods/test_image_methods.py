@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from tests.training.methods.world import TASK, images, text_of, worst
+from tests.training.methods.world import SHAPE, TASK, images, text_of, worst
 from unskew.evaluation.responses import Responses, expected_calibration_error
 from unskew_training.fit.heads import Learner
 
@@ -27,6 +27,19 @@ def test_class_labels_that_all_follow_a_shortcut_do_not_teach_it():
     unguarded = LogisticRegression(C=100).fit(labelled.embeddings, [label for label, _ in labelled.groups])
     assert np.mean(unguarded.predict(images((0, 200, 0, 0), seed=1).embeddings) == "circle") < 0.2
     assert worst(fit(labelled=labelled, unlabelled=images((190, 10, 10, 190)).embeddings).head) > 0.9
+
+
+def test_labels_from_a_skewed_pool_of_overlapping_classes_never_collapse_the_head():
+    def blurred(sizes, seed):
+        noise = np.random.default_rng([seed, 1]).normal(0, 0.45, sum(sizes))
+        sample = images(sizes, seed)
+        return replace(sample, embeddings=(sample.embeddings + np.outer(noise, SHAPE)).astype("f"))
+
+    pool, unseen = blurred((700, 40, 15, 245), 0), blurred((200,) * 4, 9)
+    learner = Learner(text_of(), pool=pool.embeddings)
+    for seed in range(4):
+        head = learner.quickly(pool.subset(np.random.default_rng(seed).permutation(1000)[:60]).by_class())
+        assert unseen.report(head).worst_accuracy > unseen.report(learner.start).worst_accuracy - 0.06
 
 
 def test_a_class_without_labels_keeps_what_the_others_labels_gave():

@@ -92,7 +92,11 @@ class Lesson:
                 taught = labelled[0], labelled[1], self.targets, self._weights
                 correction = fit_correction(*taught, USUAL_DECAY, self._offset_prior, log_priors[labelled_camps])
                 logits = correction.logits(*on_pool)
+            estimate = log_priors
             for _ in range(_PRIOR_STEPS):
-                counts = members @ softmax(logits + log_priors[camps], axis=1) + known
-                log_priors = np.log(counts / counts.sum(axis=1, keepdims=True))
+                counts = members @ softmax(logits + estimate[camps], axis=1) + known
+                estimate = np.log(counts / counts.sum(axis=1, keepdims=True))
+            # The fit leans against a prior that is too high, and the next estimate is then too low. Whole steps can
+            # swing ever wider, until one class takes every image; shrinking ones settle.
+            log_priors = log_priors + (estimate - log_priors) / (refit + 1)
         return residual, log_priors[labelled_camps]
