@@ -27,6 +27,8 @@ _DISTRUST = 2.0
 _LEEWAY = 0.12
 # With this many images a class, half of the correction is made.
 _HALF_TRUST = 0.5
+# In logits for each unit of log share: how far towards a rare class the images may move a boundary from a known mix.
+_PRIOR_REACH = 1.5
 
 
 def pool_offsets(logits: Array, mix: Array | None = None) -> Array:
@@ -76,7 +78,7 @@ def _for_known_mix(logits: Array, mix: Array, without_it: Array) -> Array:
     """Matching the shares favours the common classes, which the worst group pays for, so their prior may come off."""
     likely = np.maximum(mix, 0.1 / len(logits))
     matched, prior = _balancing(logits, likely / likely.sum(), _SOFTNESS), np.log(likely)
-    offsets = np.median([matched, without_it, matched - _SOFTNESS * (prior - prior.mean())], axis=0)
+    offsets = np.median([matched, without_it, matched - _PRIOR_REACH * (prior - prior.mean())], axis=0)
     # Nothing can be learned of a class that is known to be absent.
     return np.where(mix > 0, offsets - offsets[mix > 0].mean(), 0)
 

@@ -25,6 +25,8 @@ SAME_PICTURE = 0.998
 # In logits, how far off the start's offsets are likely to be: once a pool has corrected them, and as the text has them.
 _OFFSET_PRIORS = {True: 0.7, False: 3.0}
 _REFITS, _PRIOR_STEPS = 8, 10
+# At 1 the groups would be equally well served only with many labels. A rare group has few, and is fitted least well.
+_PRIOR_POWER = 1.5
 _MOST_IMAGES = 5000
 
 
@@ -99,4 +101,4 @@ class Lesson:
             # The fit leans against a prior that is too high, and the next estimate is then too low. Whole steps can
             # swing ever wider, until one class takes every image; shrinking ones settle.
             log_priors = log_priors + (estimate - log_priors) / (refit + 1)
-        return residual, log_priors[labelled_camps]
+        return residual, _PRIOR_POWER * log_priors[labelled_camps]
