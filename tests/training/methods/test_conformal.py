@@ -57,4 +57,4 @@ def test_a_small_group_is_promised_nothing_and_says_what_it_needs():
     aside = conformal.set_aside(sample, is_random, 0.05, 0)
     assert not aside[~is_random].any()
     bound = conformal.fit_error_bound(HEAD, sample, is_random, aside, 0.05)
-    assert [(group.count, group.needs) for group in bound.groups] == [(25, 0), (19, 0), (0, 7), (0, 19)]
+    assert [(group.count, group.needs) for group in bound.groups] == [(39, 0), (19, 0), (0, 7), (0, 19)]

@@ -23,19 +23,27 @@ _NEVER = 2.0
 _ROUNDING = 1e-9
 # An image's probabilities differ by less than this share from one batch to another. Lower thresholds keep the bound.
 _JITTER = 1e-4
+# A head learns most from its first labels, while a threshold goes on getting steadier.
+_SET_ASIDE = 0.75
 
 
-def labels_needed(max_error: float) -> int:
-    return math.ceil(1 / max_error - 1 - _ROUNDING)
+def labels_needed(max_error: float, rank: int = 1) -> int:
+    """The fewest labels whose `rank`-th lowest probability may be the threshold."""
+    return math.ceil(rank / max_error - 1 - _ROUNDING)
 
 
 def set_aside(sample: Sample, is_random: Array, max_error: float, seed: int) -> Array:
-    """Which images set the thresholds: of each group's random ones half, and at least as many as the bound needs."""
-    groups, random, needed = sample.group_ids(), np.random.default_rng(seed), labels_needed(max_error)
+    """Which images set the thresholds: about three quarters of each group's random ones.
+
+    The count is one at which k has just risen. Any image more would lower the threshold for nothing.
+    """
+    groups, random = sample.group_ids(), np.random.default_rng(seed)
     aside = np.zeros(len(groups), bool)
     for group in np.unique(groups):
-        if len(rows := np.flatnonzero((groups == group) & is_random)) >= needed:
-            aside[random.permutation(rows)[: max(needed, len(rows) // 2)]] = True
+        rows = np.flatnonzero((groups == group) & is_random)
+        if highest := _rank(max_error, len(rows)):
+            rank = min(round(_SET_ASIDE * max_error * (len(rows) + 1)), highest)
+            aside[random.permutation(rows)[: labels_needed(max_error, rank)]] = True
     return aside
 
 
@@ -46,7 +54,7 @@ def fit_error_bound(head: Head, sample: Sample, is_random: Array, aside: Array, 
     thresholds, ids = dict.fromkeys(head.labels, _NEVER), unseen.group_ids()
     for group, (label, _) in enumerate(dict.fromkeys(unseen.groups)):
         ordered = np.sort(of_true_class[ids == group])
-        rank = math.floor(max_error * (len(ordered) + 1) + _ROUNDING)
+        rank = _rank(max_error, len(ordered))
         thresholds[label] = min(thresholds[label], float(ordered[rank - 1]) * (1 - _JITTER))
     used, at_hand = (
         Counter(unseen.groups),
@@ -61,3 +69,7 @@ def fit_error_bound(head: Head, sample: Sample, is_random: Array, aside: Array, 
     return ErrorBound(
         max_error=max_error, thresholds=thresholds, groups=groups, inferred=sample.attribute_source == "inferred"
     )
+
+
+def _rank(max_error: float, count: int) -> int:
+    return math.floor(max_error * (count + 1) + _ROUNDING)
