@@ -25,19 +25,21 @@ _MAX_LINES = 20
 
 @dataclass
 class _Tally:
-    counts: Counter[GroupKey] = field(default_factory=Counter)
-    main: Counter[GroupKey] = field(default_factory=Counter)
     plain: Counter[GroupKey] = field(default_factory=Counter)
     outcomes: Counter[tuple[GroupKey, str, bool]] = field(default_factory=Counter)
     has_plain: bool = True
 
     def add(self, group: GroupKey, row: dict[str, Any]) -> None:
-        self.counts[group] += 1
-        self.main[group] += row["label"] == group[0]
         self.outcomes[group, row["decision"], row["label"] == group[0]] += 1
         self.plain[group] += row["plain_label"] == group[0]
         # Fast mode leaves plain answers for the hardest images only, and those would misjudge plain zero-shot.
         self.has_plain &= row["plain_label"] is not None
+
+    def counts(self, *, only_right: bool = False) -> Counter[GroupKey]:
+        counts = Counter[GroupKey]()
+        for (group, _, is_right), count in self.outcomes.items():
+            counts[group] += count if is_right or not only_right else 0
+        return counts
 
 
 class ScoringSummary(Result):
@@ -61,13 +63,13 @@ class ScoringSummary(Result):
                 unreadable.append(Unreadable(row["path"], f"{row['path']}: {row['error']}"))
                 continue
             self._classes[row["label"]] += 1
-            self._decisions[row.setdefault("decision", "accept")] += 1
+            self._decisions[row["decision"]] += 1
             if label := truths.label(row):
                 given.add((label, truths.attribute(row)), row)
                 inferred.add((label, row["attribute"]), row)
             else:
                 self._unknown_labels += truths.is_labelled(row)
-        has_given, has_inferred = (any(value for _, value in tally.counts) for tally in (given, inferred))
+        has_given, has_inferred = (any(value for _, value in tally.counts()) for tally in (given, inferred))
         self._attribute_source = "data" if has_given else "inferred" if has_inferred else "none"
         self._tally = given if has_given else inferred
         self.unreadable = tuple(unreadable)
@@ -108,7 +110,7 @@ class ScoringSummary(Result):
         if self.failed:
             failures = [[cause, count, self._examples[cause]] for cause, count in self._causes.most_common()]
             sections.append(_short_table(failures, ["failure", "inputs", "first"]))
-        if self._tally.counts:
+        if self._tally.outcomes:
             sections.append(self._groups_text())
         if self._unknown_labels:
             sections.append(f"{self._unknown_labels:,} image(s) came with a label that is none of the classes.")
@@ -127,7 +129,8 @@ class ScoringSummary(Result):
         columns = ["path", "label", "plain_label", "attribute", "error", *truths.columns]
         columns += ["decision"] if self._job.has_decisions else []
         for part in range(len(self._job.weights)):
-            yield from self._output.read_part(part, columns).to_pylist()
+            # Output of the first format has no decisions, and accepted every answer.
+            yield from ({"decision": "accept"} | row for row in self._output.read_part(part, columns).to_pylist())
 
     def _add_failure(self, row: dict[str, Any]) -> None:
         # Without the advice, and without the details that differ from file to file.
@@ -136,11 +139,11 @@ class ScoringSummary(Result):
         self._examples.setdefault(cause, row["path"])
 
     def _reports(self) -> tuple[GroupReport | None, GroupReport | None]:
-        counts = self._tally.counts
+        counts, right = self._tally.counts(), self._tally.counts(only_right=True)
         if not counts:
             return None, None
         plain = report_counts(self._classes, counts, self._tally.plain) if self._tally.has_plain else None
-        return with_decisions(report_counts(self._classes, counts, self._tally.main), self._tally.outcomes), plain
+        return with_decisions(report_counts(self._classes, counts, right), self._tally.outcomes), plain
 
     def _groups_text(self) -> str:
         named = zip(("this model", "plain zero-shot"), self._reports(), strict=True)

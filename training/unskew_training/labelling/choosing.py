@@ -27,7 +27,10 @@ def choose(
     Each pick is the image that most raises how well the weighted pool is stood in for (greedy facility location).
     There are fewer than `count` only if nothing but copies of labelled or chosen images is left.
     """
-    weights = _worth(logits, camps)
+    answers = logits.argmax(axis=1)
+    # A cell is one answer in one camp.
+    cells = answers * (camps.max() + 1) + camps
+    weights = _worth(logits, answers, cells)
     is_open = (unit(pool) @ unit(labelled).T).max(axis=1, initial=-1) < _NEAR_DUPLICATE
     is_open[list(barred)] = False
     rows = np.flatnonzero(is_open)
@@ -40,8 +43,7 @@ def choose(
     likeness = np.maximum(centred @ centred.T, 0)
     covered = (centred @ unit(unit(labelled) - centre).T).max(axis=1, initial=0)
 
-    answers, is_free, picks = logits[rows].argmax(axis=1), np.ones(len(rows), bool), list[int]()
-    cells = _cells(logits, camps)[rows]
+    answers, cells, is_free, picks = answers[rows], cells[rows], np.ones(len(rows), bool), list[int]()
     gains = weights @ np.maximum(likeness - covered[:, None], 0)
     while len(picks) < count and is_free.any():
         # At the start, a class that has no pick goes first and then such a cell, so that a rare one is not left out.
@@ -57,15 +59,9 @@ def choose(
     return rows[picks].tolist()
 
 
-def _worth(logits: Array, camps: Array) -> Array:
+def _worth(logits: Array, answers: Array, cells: Array) -> Array:
     """More for a narrow lead, more in a rare class, and more in a camp that is rare for that class."""
     second, first = np.partition(softmax(logits, axis=1), -2, axis=1)[:, -2:].T
-    doubt, answers = (rankdata(second - first) - 1) / len(logits), logits.argmax(axis=1)
-    cells = _cells(logits, camps)
+    doubt = (rankdata(second - first) - 1) / len(logits)
     class_sizes, cell_sizes = np.bincount(answers)[answers], np.bincount(cells)[cells]
     return (_SURE_WEIGHT + doubt**2) / np.sqrt(class_sizes) * (class_sizes / (cell_sizes + 2)) ** _RARITY
-
-
-def _cells(logits: Array, camps: Array) -> Array:
-    """Number each pair of an answer and a camp."""
-    return logits.argmax(axis=1) * (camps.max() + 1) + camps

@@ -41,8 +41,8 @@ def set_aside(sample: Sample, is_random: Array, max_error: float, seed: int) -> 
     aside = np.zeros(len(groups), bool)
     for group in np.unique(groups):
         rows = np.flatnonzero((groups == group) & is_random)
-        if highest := _rank(max_error, len(rows)):
-            rank = min(round(_SET_ASIDE * max_error * (len(rows) + 1)), highest)
+        if len(rows) >= labels_needed(max_error):
+            rank = round(_SET_ASIDE * max_error * (len(rows) + 1))
             aside[random.permutation(rows)[: labels_needed(max_error, rank)]] = True
     return aside
 
@@ -54,7 +54,7 @@ def fit_error_bound(head: Head, sample: Sample, is_random: Array, aside: Array, 
     thresholds, ids = dict.fromkeys(head.labels, _NEVER), unseen.group_ids()
     for group, (label, _) in enumerate(dict.fromkeys(unseen.groups)):
         ordered = np.sort(of_true_class[ids == group])
-        rank = _rank(max_error, len(ordered))
+        rank = math.floor(max_error * (len(ordered) + 1) + _ROUNDING)
         thresholds[label] = min(thresholds[label], float(ordered[rank - 1]) * (1 - _JITTER))
     used, at_hand = (
         Counter(unseen.groups),
@@ -69,7 +69,3 @@ def fit_error_bound(head: Head, sample: Sample, is_random: Array, aside: Array, 
     return ErrorBound(
         max_error=max_error, thresholds=thresholds, groups=groups, inferred=sample.attribute_source == "inferred"
     )
-
-
-def _rank(max_error: float, count: int) -> int:
-    return math.floor(max_error * (count + 1) + _ROUNDING)
