@@ -4,6 +4,7 @@ import pytest
 from fairlearn.metrics import MetricFrame
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import binomtest
 from sklearn.metrics import accuracy_score
 
 from unskew.evaluation.metrics import report_answers, wilson
@@ -46,6 +47,12 @@ def test_an_interval_holds_the_share_mirrors_and_narrows_with_evidence(right, wr
     assert wilson(wrong, count) == pytest.approx((1 - high, 1 - low))
     narrower = wilson(4 * right, 4 * count)
     assert narrower[1] - narrower[0] < high - low
+
+
+@given(st.integers(0, 500), st.integers(0, 500))
+def test_intervals_agree_with_scipy(right, more):
+    count = max(right + more, 1)
+    assert wilson(right, count) == pytest.approx(tuple(binomtest(right, count).proportion_ci(method="wilson")))
 
 
 def test_intervals_at_known_values():

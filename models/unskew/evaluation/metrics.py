@@ -1,12 +1,13 @@
 """Accuracy by group, with intervals. Evaluation, monitoring and batch summaries all report through this."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-
-from scipy.stats import binomtest
+from statistics import NormalDist
 
 MIN_GROUP_SIZE = 30
+_Z = NormalDist().inv_cdf(0.975)
 
 # (label, attribute)
 GroupKey = tuple[str, str | None]
@@ -65,8 +66,11 @@ def percent(share: float | None) -> str:
 
 
 def wilson(correct: int, count: int) -> tuple[float, float]:
-    low, high = binomtest(correct, count).proportion_ci(method="wilson")
-    return float(low), float(high)
+    """Spelled out, since SciPy gives the interval only with a test that takes a thousand times as long."""
+    centre = correct + _Z**2 / 2
+    reach = _Z * math.sqrt(correct * (count - correct) / count + _Z**2 / 4)
+    low, high = (centre - reach) / (count + _Z**2), (centre + reach) / (count + _Z**2)
+    return low if correct else 0.0, high if correct < count else 1.0
 
 
 def group_keys(classes: Iterable[str], attributes: Iterable[str | None]) -> list[GroupKey]:
