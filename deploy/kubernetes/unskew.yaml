@@ -17,6 +17,12 @@ spec:
     spec:
       enableServiceLinks: false
       terminationGracePeriodSeconds: 60
+      # What the restricted pod standard asks for. 1034 is the image's user.
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 1034
+        runAsGroup: 1034
+        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: unskew
           image: classifier:v1
@@ -24,7 +30,11 @@ spec:
             - {name: http, containerPort: 3000}
           envFrom:
             - secretRef: {name: unskew}
-          # Threads follow the CPU limit. For a GPU, add `nvidia.com/gpu: 1` and set UNSKEW_DEVICE=cuda.
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          # Threads follow the CPU limit. For a GPU, build the image from `unskew package --gpu`,
+          # add `nvidia.com/gpu: 1` and set UNSKEW_DEVICE=cuda.
           resources:
             limits: {cpu: "2", memory: 3Gi}
           startupProbe:
