@@ -79,11 +79,19 @@ def embedding_routes(context: Context) -> APIRouter:
         usage = {"prompt_tokens": 0, "total_tokens": 0}
         return JSONResponse({"object": "list", "model": asked.model, "data": data, "usage": usage})
 
+    common = {"object": "model", "created": int(datetime.fromisoformat(manifest.created).timestamp())}
+    listing = {name: {"id": name, "owned_by": "unskew"} | common for name in get_args(ModelName)}
+
     @router.get("/v1/models", responses=documented(401, model=OpenAIError))
     async def models() -> dict[str, Any]:
         """The names that /v1/embeddings takes."""
-        common = {"object": "model", "created": int(datetime.fromisoformat(manifest.created).timestamp())}
-        return {"object": "list", "data": [{"id": name, "owned_by": "unskew"} | common for name in get_args(ModelName)]}
+        return {"object": "list", "data": list(listing.values())}
+
+    @router.get("/v1/models/raw", responses=documented(401, model=OpenAIError))
+    @router.get("/v1/models/projected", responses=documented(401, model=OpenAIError))
+    async def one_model(request: Request) -> dict[str, Any]:
+        """One entry of /v1/models."""
+        return listing[request.url.path.rpartition("/")[2]]
 
     return router
 

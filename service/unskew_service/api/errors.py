@@ -12,7 +12,6 @@ from unskew.errors import ImageError, TooLargeError, UnskewError
 from unskew_service.limits import BusyError
 from unskew_service.monitoring.entries import ConflictError
 
-OPENAI_PATHS = frozenset({"/v1/embeddings", "/embeddings", "/v1/models"})
 EXPECTED_ERRORS = (HTTPException, BusyError, RequestValidationError, UnskewError, ClientDisconnect)
 
 _MEANINGS = {
@@ -25,6 +24,7 @@ _MEANINGS = {
     429: "The queue is full.",
     503: "The model or the store is not answering.",
 }
+_OPENAI_PATHS = ("/v1/embeddings", "/embeddings", "/v1/models")
 _OPENAI_TYPES = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error"}
 
 
@@ -36,7 +36,7 @@ class OpenAIProblem(BaseModel):
     message: str
     type: str
     param: None = None
-    code: int
+    code: str
 
 
 class OpenAIError(BaseModel):
@@ -52,14 +52,14 @@ def error_reply(path: str, error: Exception) -> JSONResponse:
     if isinstance(error, BusyError):
         error = HTTPException(429, str(error), {"Retry-After": "1"})
     status, message = _status_and_message(error)
-    if status == 422 and (path == "/" or path in OPENAI_PATHS):
+    if status == 422 and (path == "/" or path.startswith(_OPENAI_PATHS)):
         status = 400  # What both wire formats use, and what their clients raise BadRequestError for.
     # A message may quote the caller, at any length and in any state of encoding.
     message = message[:1000].encode(errors="replace").decode()
     body: BaseModel = Error(error=message)
-    if path in OPENAI_PATHS:
+    if path.startswith(_OPENAI_PATHS):
         kind = _OPENAI_TYPES.get(status, "invalid_request_error")
-        body = OpenAIError(error=OpenAIProblem(message=message, type=kind, code=status))
+        body = OpenAIError(error=OpenAIProblem(message=message, type=kind, code=str(status)))
     return JSONResponse(body.model_dump(), status, error.headers if isinstance(error, HTTPException) else None)
 
 

@@ -58,6 +58,9 @@ class HeadChooser:
     ) -> ChosenHead:
         """`template` has one `{}`, and words only labels that are not the bundle's classes."""
         labels = labels or self._bundle.task.labels
+        for label in labels:
+            if "\0" in label:
+                raise LabelError(f"the label {shown(label)} holds a NUL character, which the log cannot store")
         class_ids = [self._class_ids.get(fold(label), "") for label in labels]
         _refuse_twins(labels, class_ids if all(class_ids) else [fold(label) for label in labels])
         if not all(class_ids):

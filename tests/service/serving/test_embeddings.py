@@ -45,6 +45,10 @@ def test_images_raw_and_projected(client, projecting_bundle):
 
 def test_the_models_are_listed(client):
     assert [model.id for model in client.models.list()] == ["raw", "projected"]
+    assert [client.models.retrieve(name) for name in ("raw", "projected")] == list(client.models.list())
+    with pytest.raises(openai.NotFoundError) as caught:
+        client.models.retrieve("other")
+    assert (caught.value.type, caught.value.body["code"]) == ("invalid_request_error", "404")
 
 
 def test_infinitys_route_gives_the_same(guarded):

@@ -85,6 +85,7 @@ def test_labels_may_be_repeated_fields_commas_or_a_json_list(server):
         ([], "at least 2"),
         ([f"kind {index}" for index in range(1001)], "at most 1000"),
         (["cat", " "], "blank"),
+        (["cat", "do\0g"], "NUL"),
         (["cat", "Cat"], "'cat' and 'Cat' are the same label"),
         (["square", "square_tile"], "are the same label"),
     ],
