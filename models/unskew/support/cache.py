@@ -9,6 +9,7 @@ from pathlib import Path
 import platformdirs
 
 from unskew.errors import UnskewError
+from unskew.support.files import journal_mode
 
 
 def cache_folder() -> Path:
@@ -27,7 +28,7 @@ class Cache:
         try:
             self._db = sqlite3.connect(file, timeout=60, isolation_level=None, check_same_thread=False)
             self._db.executescript(
-                "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;"
+                f"PRAGMA journal_mode={journal_mode(file)}; PRAGMA synchronous=NORMAL;"
                 "CREATE TABLE IF NOT EXISTS results (key BLOB PRIMARY KEY, value BLOB NOT NULL)"
             )
         except sqlite3.Error as error:

@@ -10,12 +10,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+import psutil
 from charset_normalizer import from_bytes
 
 from unskew.errors import UnskewError
 from unskew.support.notices import warn
 
 _ENCODING_SAMPLE_BYTES = 2**21
+_NETWORK_DISKS = ("nfs", "cifs", "smb", "9p", "afs", "ceph", "lustre", "gpfs", "beegfs", "glusterfs", "fuse.")
 _ENCODING_NAMES = {"cp1252": "Windows-1252", "cp850": "the DOS code page 850"}
 
 
@@ -76,3 +78,10 @@ def staged(target: Path) -> Iterator[Path]:
 def write_text(target: Path, text: str) -> None:
     with staged(target) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+def journal_mode(database: Path) -> str:
+    """SQLite's write-ahead log lives in shared memory, which a network disk cannot keep in step between hosts."""
+    mounts = (each for each in psutil.disk_partitions(all=True) if database.resolve().is_relative_to(each.mountpoint))
+    mount = max(mounts, key=lambda each: len(each.mountpoint), default=None)
+    return "DELETE" if mount and mount.fstype.startswith(_NETWORK_DISKS) else "WAL"

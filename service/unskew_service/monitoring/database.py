@@ -15,6 +15,7 @@ from filelock import FileLock
 from sqlalchemy.dialects import postgresql, sqlite
 
 from unskew.errors import UnskewError, first_line
+from unskew.support.files import journal_mode
 
 _MIGRATION_LOCK_KEY = int.from_bytes(b"unskew")
 # Alembic keeps its context in module globals.
@@ -66,7 +67,7 @@ class Database:
             self.file.parent.mkdir(parents=True, exist_ok=True)
             # Changing the journal mode ignores the busy timeout, so workers that start together take turns.
             with FileLock(f"{self.file}.lock"), self._engine.connect() as connection:
-                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+                connection.exec_driver_sql(f"PRAGMA journal_mode = {journal_mode(self.file)}")
         with self._begin(writes=True) as connection:
             if not self.file:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK_KEY)))
@@ -116,7 +117,12 @@ def _sqlite_engine(file: Path, timeout: float) -> sa.Engine:
 def _postgres_engine(url: sa.URL, timeout: float) -> sa.Engine:
     return sa.create_engine(
         url.set(drivername="postgresql+psycopg"),
-        connect_args={"connect_timeout": math.ceil(timeout), "tcp_user_timeout": math.ceil(1000 * timeout)},
+        connect_args={
+            "connect_timeout": math.ceil(timeout),
+            "tcp_user_timeout": math.ceil(1000 * timeout),
+            # Behind PgBouncer, the next transaction may get a connection that has not prepared the statement.
+            "prepare_threshold": None,
+        },
         pool_pre_ping=True,
         pool_timeout=timeout,
     )
