@@ -4,13 +4,14 @@ import base64
 import io
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
 from tests import tiny
-from unskew.data.images import MAX_SIDE, decode, is_image_name
+from unskew.data.images import MAX_SIDE, LargeImageError, decode, is_image_name, passing_large_on
 from unskew.data.sources import MAX_IMAGE_BYTES
 from unskew.errors import ImageError, TooLargeError
 from unskew.runtime.preprocessing import Preprocessing
@@ -192,3 +193,14 @@ def test_a_108_megapixel_photo_is_classified_and_explained_in_bounded_memory(tin
 def test_stray_files_are_told_from_images():
     names = ["a.JPG", "x/b.heic", "._a.jpg", "x/.DS_Store", "Thumbs.db", "jpg", "notes.txt"]
     assert [name for name in names if is_image_name(name)] == ["a.JPG", "x/b.heic"]
+
+
+@pytest.mark.parametrize(
+    ("options", "is_held_whole"),
+    [({"format": "JPEG"}, False), ({"format": "JPEG", "progressive": True}, True), ({"format": "PNG"}, True)],
+)
+def test_an_image_is_large_if_its_decoder_holds_it_whole(options, is_held_whole):
+    Image.new("L", (4200, 4000), 90).save(file := io.BytesIO(), **options)
+    with passing_large_on(), pytest.raises(LargeImageError) if is_held_whole else nullcontext():
+        decode(file.getvalue(), 400)
+    assert decode(file.getvalue(), 400).size == (4200, 4000)

@@ -4,7 +4,9 @@ import base64
 import io
 import threading
 import warnings
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,10 +32,15 @@ IMAGE_SUFFIXES = frozenset(
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "PPM", "JPEG2000")
 _LARGE_PIXELS = 16_000_000
 _one_large_image_at_a_time = threading.Lock()
+_passes_large_on = ContextVar("passes_large_on", default=False)
 
 pillow_heif.register_heif_opener()
 # Pillow warns from 89 megapixels, which phones exceed. MAX_PIXELS is the limit that counts.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class LargeImageError(ImageError):
+    """The image is sound, but its header shows that it has to wait for its turn. See `passing_large_on`."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,16 @@ def decode(source: ImageSource, keep: int | None = None) -> Picture:
         raise
     except Exception as error:  # Decoders report damage with many exception types.
         raise ImageError(f"the image is damaged: {first_line(error)}") from error
+
+
+@contextmanager
+def passing_large_on() -> Iterator[None]:
+    """Large images are decoded one at a time. A thread that small ones need gets `LargeImageError`, and no wait."""
+    token = _passes_large_on.set(True)
+    try:
+        yield
+    finally:
+        _passes_large_on.reset(token)
 
 
 def data_url(image: Image.Image, side: int) -> str:
@@ -104,7 +121,7 @@ def _open(content: bytes) -> Image.Image:
     else:
         if image.format != "TIFF" or not tiffs.pillow_misreads(image := tiffs.full_page(image, content)):
             return image
-    with _one_large_image_at_a_time:
+    with _in_turn():
         return tiffs.read_samples(content, _check_size)
 
 
@@ -128,8 +145,14 @@ def _check_size(width: int, height: int) -> None:
         raise TooLargeError(f"the image is over the limit of {MAX_SIDE:,} pixels a side; shrink it")
 
 
+def _in_turn() -> AbstractContextManager[object]:
+    if _passes_large_on.get():
+        raise LargeImageError
+    return _one_large_image_at_a_time
+
+
 def _in_turn_if_large(size: tuple[int, int]) -> AbstractContextManager[object]:
-    return _one_large_image_at_a_time if size[0] * size[1] > _LARGE_PIXELS else nullcontext()
+    return _in_turn() if size[0] * size[1] > _LARGE_PIXELS else nullcontext()
 
 
 def _decode_image(image: Image.Image, content: bytes | None, keep: int | None) -> Picture:
@@ -140,7 +163,9 @@ def _decode_image(image: Image.Image, content: bytes | None, keep: int | None) -
         tiffs.full_page(image, None)
     elif keep:
         image.draft(None, (keep, keep))
-    with _in_turn_if_large(image.size):
+    # Only a JPEG in a single scan is shrunk as it is read. Of any other file, the decoder holds the full size.
+    is_streamed = image.size != size and content is not None and jpegs.has_one_scan(content)
+    with _in_turn_if_large(image.size if is_streamed else size):
         return _as_viewed(image, content, size, keep)
 
 

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from unskew.bundle import Bundle
-from unskew.data.images import data_url, decode
+from unskew.data.images import LargeImageError, data_url, decode, passing_large_on
 from unskew.errors import UnskewError
 from unskew.head import Head
 from unskew.heatmaps import OVERLAY_SIDE, Attribution, Explainer, overlay
@@ -52,8 +52,8 @@ class Worker:
         self.heads = HeadChooser(self.bundle, self.sentences)
         self._explanations = Allowance(share, "explanations")
         self._painter = ThreadPoolExecutor(1, "explain")
-        # One to spare, so that a huge photo does not hold up the small ones behind it.
-        self._decoders = ThreadPoolExecutor(cores + 1, "decode")
+        self._decoders = ThreadPoolExecutor(cores, "decode")
+        self._large_decoder = ThreadPoolExecutor(1, "decode-large")
         self._scheduler = Scheduler(predictor)
         preprocessing = predictor.preprocessing
         self._blank = np.zeros((preprocessing.height, preprocessing.width, 3), np.uint8)
@@ -62,7 +62,7 @@ class Worker:
 
     async def answer(self, image: bytes, *, exact: bool = False) -> Answer:
         """Decode in full first, so that a bad image never reaches a batch."""
-        pixels = await asyncio.wrap_future(self._decoders.submit(self.predictor.preprocessing.load, image))
+        pixels = await self._pixels(image)
         if exact and self.predictor.preview:
             turn = self._scheduler.run_alone(lambda wide: self.predictor.predict([pixels], wide=wide, exact=True)[0])
             return await asyncio.wrap_future(turn)
@@ -97,6 +97,14 @@ class Worker:
 
     def close(self) -> None:
         self._scheduler.close()
+
+    async def _pixels(self, image: bytes) -> Array:
+        """Large images queue for a thread of their own, so that no number of them holds up a small one."""
+        load = self.predictor.preprocessing.load
+        try:
+            return await asyncio.wrap_future(self._decoders.submit(passing_large_on()(load), image))
+        except LargeImageError:
+            return await asyncio.wrap_future(self._large_decoder.submit(load, image))
 
     @cached_property
     def _explainer(self) -> Explainer:

@@ -1,5 +1,5 @@
 import asyncio
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 from PIL import Image
@@ -7,9 +7,13 @@ from starlette.requests import Request
 
 from tests import tiny
 from tests.service.serving.calls import PHOTO, Upload, b64, refusal
+from unskew.data import images
+from unskew.support.parallel import cpu_count
 from unskew_service import limits
 from unskew_service.api.gate import Gate
+from unskew_service.inference.worker import Worker, load_predictor
 from unskew_service.limits import MIB
+from unskew_service.settings import ServiceSettings
 
 
 @contextmanager
@@ -121,3 +125,19 @@ def test_uploads_leave_no_file_open(server):
             server.client.post("/v1/classify", files={"image": large[: len(large) - index % 2 * 999]}).status_code < 500
         )
     assert worker.num_fds() < before + 10
+
+
+def test_a_small_image_is_answered_while_large_ones_wait_for_their_turn(tiny_bundle):
+    large = tiny.encoded(Image.new("L", (4200, 4000)), "PNG")
+    settings = ServiceSettings(bundle=tiny_bundle, device="cpu")
+
+    async def ask(worker):
+        with images._one_large_image_at_a_time:
+            waiting = asyncio.gather(*(worker.answer(large) for _ in range(cpu_count() + 2)))
+            await asyncio.sleep(0)
+            small = await asyncio.wait_for(worker.answer(PHOTO), 60)
+            assert not waiting.done()
+        return [small, *await waiting]
+
+    with closing(Worker(load_predictor(settings), settings)) as worker:
+        assert all(answer.prediction.label in worker.predictor.labels for answer in asyncio.run(ask(worker)))

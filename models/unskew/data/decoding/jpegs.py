@@ -1,11 +1,13 @@
-"""A JPEG that lacks only its end marker, and the header of a JPEG XL file."""
+"""The scans of a JPEG, one that lacks only its end marker, and the header of a JPEG XL file."""
 
 import re
+from collections.abc import Iterator
 
 from unskew.data.decoding.refusals import not_readable
 
 _MARKER = re.compile(rb"\xff([^\x00\xff\xd0-\xd8\x01])")
 _FRAMES, _SCAN, _END = b"\xc0\xc1\xc2", 0xDA, b"\xff\xd9"
+_SEQUENTIAL_FRAMES = b"\xc0\xc1"
 _MAX_SEGMENTS = 2000
 _JXL_STREAM, _JXL_CONTAINER = b"\xff\x0a", b"\0\0\0\x0cJXL \r\n\x87\n"
 _JXL_RATIOS = ((1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))
@@ -32,22 +34,39 @@ def with_two_endings(content: bytes) -> tuple[bytes, bytes] | None:
     return first, second
 
 
+def has_one_scan(content: bytes) -> bool:
+    """A progressive file has several, and so has one that stores its colours one after another."""
+    components = None
+    for kind, segment, _ in _segments(content):
+        if kind in _SEQUENTIAL_FRAMES:
+            components = segment[5:6]
+        elif kind == _SCAN:
+            return segment[:1] == components
+    return False
+
+
+def _segments(content: bytes) -> Iterator[tuple[int, bytes, int]]:
+    """Each marker's kind, its segment, and where that ends."""
+    position = 2
+    for _ in range(_MAX_SEGMENTS if content.startswith(b"\xff\xd8") else 0):
+        if (marker := _MARKER.search(content, position)) is None:
+            return
+        position = marker.end() + int.from_bytes(content[marker.end() : marker.end() + 2])
+        yield marker[1][0], content[marker.end() + 2 : position], position
+
+
 def _end_of_last_scan(content: bytes) -> int | None:
     """Where the data ends of the scan that gives the last coefficients their last bits."""
-    position, unfinished = 2, None
-    for _ in range(_MAX_SEGMENTS):
-        marker = _MARKER.search(content, position)
-        if unfinished is not None and not unfinished:
-            return marker.start() if marker else len(content)
-        if marker is None:
-            break
-        position = marker.end() + int.from_bytes(content[marker.end() : marker.end() + 2])
-        segment = content[marker.end() + 2 : position]
-        if marker[1] in _FRAMES:
+    unfinished: set[tuple[int, int]] = set()
+    for kind, segment, end in _segments(content):
+        if kind in _FRAMES:
             unfinished = {(component, index) for component in segment[6::3] for index in range(64)}
-        elif marker[1][0] == _SCAN and unfinished and len(segment) > 3 and segment[-1] & 0xF == 0:
+        elif kind == _SCAN and unfinished and len(segment) > 3 and segment[-1] & 0xF == 0:
             indices = range(segment[-3], segment[-2] + 1)
             unfinished -= {(component, index) for component in segment[1:-3:2] for index in indices}
+            if not unfinished:
+                marker = _MARKER.search(content, end)
+                return marker.start() if marker else len(content)
     return None
 
 
