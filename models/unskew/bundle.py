@@ -1,52 +1,51 @@
 """Reading a bundle: the immutable folder in which training and serving meet."""
 
-import json
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from pydantic import ValidationError
 from safetensors.numpy import load_file, save_file
 
 from unskew.decision import SCOPE_HEAD, DecisionRule
-from unskew.errors import MissingPartError, UnskewError, describe_invalid
+from unskew.errors import MissingPartError, UnskewError
 from unskew.head import Head
-from unskew.manifest import FORMAT_VERSION, HeadInfo, Manifest, content_id
+from unskew.lending import borrowed_encoder
+from unskew.manifest import HEADS_FILE, MANIFEST_FILE, PROBE_FILE, HeadInfo, Manifest, check_hashes, read_manifest
 from unskew.runtime.encoders import Encoder
 from unskew.support.arrays import Array
-from unskew.support.files import sha256_of, staged
-from unskew.support.parallel import cpu_count, ordered_map
+from unskew.support.files import staged
 from unskew.task import Task
 
-MANIFEST_FILE = "manifest.json"
-HEADS_FILE = "heads.safetensors"
-PROBE_FILE = "probe.safetensors"
 _HEAD_ARRAYS = ("bank", "sizes", "offsets", "image_matrix", "text_matrix")
 
 
 @dataclass(frozen=True)
 class Bundle:
+    """A slim bundle's `encoder` lies in another folder."""
+
     folder: Path
     manifest: Manifest
     heads: Mapping[str, Head]
+    encoder: Encoder
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a bundle, after checking every file against its hash."""
+    def open(cls, path: str | os.PathLike[str], at_hand: Sequence[Encoder] = ()) -> Self:
+        """Read a bundle, after checking every file against its hash. A slim one may borrow an encoder `at_hand`."""
         # Resolved once, so that a link switched to a newer bundle cannot mix two bundles' parts.
         folder = Path(path).resolve()
-        manifest = _read_manifest(folder)
-        _check_hashes(folder, manifest.hashes)
+        manifest = read_manifest(folder)
+        check_hashes(folder, manifest)
+        encoder = borrowed_encoder(folder, manifest, at_hand) if manifest.slim else Encoder(folder, manifest.encoder)
         arrays = load_file(folder / HEADS_FILE)
         heads = {}
         for name, info in manifest.heads.items():
             stored: dict[str, Any] = {key: arrays.get(f"{name}/{key}") for key in _HEAD_ARRAYS}
             heads[name] = Head(**dict(info), **stored)
-        return cls(folder, manifest, heads)
+        return cls(folder, manifest, heads, encoder)
 
     @property
     def id(self) -> str:
@@ -55,10 +54,6 @@ class Bundle:
     @property
     def task(self) -> Task:
         return self.manifest.task
-
-    @property
-    def encoder(self) -> Encoder:
-        return Encoder(self.folder, self.manifest.encoder)
 
     @property
     def rule(self) -> DecisionRule:
@@ -82,7 +77,7 @@ class Bundle:
         """By the manifest, so that nothing else that lies in the folder goes along."""
         check_destination(out, force)
         with staged(out) as folder:
-            for name in (MANIFEST_FILE, *self.manifest.hashes):
+            for name in (MANIFEST_FILE, *self.manifest.files):
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(self.folder / name, folder / name)
 
@@ -95,7 +90,7 @@ def check_destination(out: Path, force: bool) -> None:
     """Call before any slow work. Even `force` replaces nothing but a bundle."""
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
         return
-    if not ((out / MANIFEST_FILE).is_file() and (out / "graphs").is_dir()):
+    if not ((out / MANIFEST_FILE).is_file() and ((out / "graphs").is_dir() or (out / HEADS_FILE).is_file())):
         raise UnskewError(f"{out}: it exists and is not a bundle; choose another --out")
     if not force:
         raise UnskewError(f"{out}: a bundle is there already; choose another --out, or replace it with --force")
@@ -111,32 +106,3 @@ def save_heads(folder: Path, heads: Mapping[str, Head]) -> dict[str, HeadInfo]:
     }
     save_file(arrays, folder / HEADS_FILE)
     return {name: HeadInfo.model_validate(head, from_attributes=True) for name, head in heads.items()}
-
-
-def _read_manifest(folder: Path) -> Manifest:
-    file = folder / MANIFEST_FILE
-    if not file.is_file():
-        cause = f"it has no {MANIFEST_FILE}" if folder.exists() else "there is no such folder"
-        raise UnskewError(f"{folder}: not a bundle: {cause}; make one with `unskew fit`")
-    try:
-        document = json.loads(file.read_bytes())
-        if (version := document["format_version"]) > FORMAT_VERSION:
-            raise UnskewError(f"{file}: format version {version} is newer than this release reads; upgrade unskew")
-        manifest = Manifest.model_validate(document)
-    except ValidationError as error:
-        raise UnskewError(f"{file}: damaged: {describe_invalid(error)}") from error
-    except (ValueError, KeyError, TypeError) as error:
-        raise UnskewError(f"{file}: damaged: not a bundle's manifest ({error})") from error
-    if manifest.id != content_id(document):
-        raise UnskewError(f"{file}: changed since the bundle was written; copy or fit the bundle again")
-    return manifest
-
-
-def _check_hashes(folder: Path, hashes: dict[str, str]) -> None:
-    def check(name: str) -> None:
-        file = folder / name
-        if not file.is_file() or sha256_of(file) != hashes[name]:
-            cause = "its hash differs from the manifest's" if file.exists() else "missing"
-            raise UnskewError(f"{file}: {cause}; copy or fit the bundle again")
-
-    list(ordered_map(check, hashes, cpu_count()))

@@ -8,11 +8,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal, Self, TypeAlias, overload
 
-from unskew.bundle import MANIFEST_FILE, Bundle
+from unskew.bundle import Bundle
 from unskew.data.datasets import Data, images_in
 from unskew.data.sources import ImageSource, image_name
 from unskew.errors import ArgumentError, ImageError
 from unskew.explanation import Explanation, explain_image
+from unskew.manifest import MANIFEST_FILE
 from unskew.predictor import Prediction, Predictor
 from unskew.results import Result
 from unskew.support.notices import notice

@@ -72,8 +72,10 @@ class Predictor:
 
     def __init__(self, bundle: Bundle, device: str = "auto", cores: int | None = None, gpu: int = 0) -> None:
         self.bundle = bundle
-        self.labels = bundle.head("main").labels
-        self._rule = bundle.rule
+        self._main, self._rule = bundle.head("main"), bundle.rule
+        self.labels = self._main.labels
+        # A borrowed graph has another task's head baked on, or none.
+        self.outputs = ["embedding"] if bundle.manifest.slim else ["embedding", "logits"]
         self.image_encoder = ImageEncoder(bundle.encoder, device, cores, gpu)
         self.preprocessing = self.image_encoder.preprocessing
         self.embedder = Embedder.around(self.image_encoder)
@@ -88,13 +90,14 @@ class Predictor:
 
     def predict(self, pixels: Sequence[Array], *, wide: bool = False, exact: bool = False) -> list[Answer]:
         """`exact` skips the preview; see `Answer`."""
-        outputs = ["embedding", "logits"]
         if exact or self.preview is None:
-            return self.answers(*self.image_encoder.run(pixels, outputs, wide=wide))
-        embeddings, logits = self.preview.run(pixels, outputs, wide=wide)
-        if rows := self.doubtful(embeddings):
-            embeddings[rows], logits[rows] = self.image_encoder.run([pixels[row] for row in rows], outputs, wide=wide)
-        return [replace(each, exact=row in rows) for row, each in enumerate(self.answers(embeddings, logits))]
+            return self.answers(*self.image_encoder.run(pixels, self.outputs, wide=wide))
+        results = self.preview.run(pixels, self.outputs, wide=wide)
+        if rows := self.doubtful(results[0]):
+            in_full = self.image_encoder.run([pixels[row] for row in rows], self.outputs, wide=wide)
+            for result, redone in zip(results, in_full, strict=True):
+                result[rows] = redone
+        return [replace(each, exact=row in rows) for row, each in enumerate(self.answers(*results))]
 
     def embed_as_served(self, images: Sequence[ImageSource]) -> Array:
         """The embeddings that `predict` would answer from, through the cache."""
@@ -107,11 +110,13 @@ class Predictor:
 
     def doubtful(self, previews: Array) -> list[int]:
         """The rows of the preview's embeddings that lie too near to another answer to be trusted."""
-        heads = list(filter(None, [self.bundle.head("main"), self.bundle.attribute_head(), self._rule.scope]))
+        heads = list(filter(None, [self._main, self.bundle.attribute_head(), self._rule.scope]))
         margin = self.bundle.manifest.fast_margin or 0
         return [row for row, each in enumerate(previews) if any(head.clearance(each) < margin for head in heads)]
 
-    def answers(self, embeddings: Array, logits: Array) -> list[Answer]:
+    def answers(self, embeddings: Array, logits: Array | None = None) -> list[Answer]:
+        """Takes what a graph gave for `outputs`."""
+        logits = self._main.logits(embeddings) if logits is None else logits
         probabilities = softmax(logits.astype(np.float64), axis=1)
         decisions, in_question = self._rule.decide(embeddings, probabilities), self._rule.in_question(probabilities)
 
@@ -147,8 +152,15 @@ class Predictor:
     def _check_probe(self, encoder: ImageEncoder) -> None:
         probe = self.bundle.probe()
         cosine = float(unit(encoder.embed(probe["pixels"])[0]) @ unit(probe[encoder.name]))
-        if cosine < _MIN_PROBE_COSINE:
+        if cosine >= _MIN_PROBE_COSINE:
+            return
+        evidence = f"cosine {cosine:.3f} to its stored output"
+        if self.bundle.manifest.slim:
             raise UnskewError(
-                f"{self.bundle.folder}: the {encoder.precision} graph computes wrongly on this machine "
-                f"(cosine {cosine:.3f} to its stored output); fit it again with --precision fp32"
+                f"{self.bundle.folder}: the encoder in {encoder.encoder.folder} does not compute as the one that it "
+                f"was fitted with ({evidence}); put a full bundle from the machine that fitted it beside it"
             )
+        raise UnskewError(
+            f"{self.bundle.folder}: the {encoder.precision} graph computes wrongly on this machine "
+            f"({evidence}); fit it again with --precision fp32"
+        )

@@ -1,9 +1,11 @@
 """Running an encoder's image and text graphs, from a bundle or from the export cache."""
 
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from pydantic import BaseModel
@@ -13,10 +15,15 @@ from unskew.runtime.graphs import Graph, runtime
 from unskew.runtime.preprocessing import Preprocessing
 from unskew.runtime.tokenizing import SentenceTokenizer, Tokenizing
 from unskew.support.arrays import Array, unit
+from unskew.support.cache import cache_folder
+from unskew.support.files import staged
 from unskew.support.parallel import chunks, cpu_count
 
 TOKENIZER_FILE = "tokenizer.json"
 GRAPH_FILE = "graph.onnx"
+# An export has these two in place of a manifest.
+ENCODER_FILE = "encoder.json"
+GRAPH_INFO_FILE = "graph.json"
 PREVIEW = "preview"
 # Best first. An int8 graph's operators exist only on the CPU.
 _PRECISIONS = {"cpu": ("int8", "fp32", "fp16"), "cuda": ("fp16", "fp32")}
@@ -48,6 +55,24 @@ class Encoder:
     folder: Path
     info: EncoderInfo
 
+    @classmethod
+    def exported(cls, folder: Path) -> Self:
+        """An export, with all the graphs that have been made of it."""
+        info = EncoderInfo.model_validate_json((folder / ENCODER_FILE).read_bytes())
+        files = sorted(folder.glob(f"graphs/[!.]*/{GRAPH_INFO_FILE}"))
+        graphs = {file.parent.name: GraphInfo.model_validate_json(file.read_bytes()) for file in files}
+        return cls(folder, info.model_copy(update={"graphs": graphs}))
+
+    def export_to(self, out: Path) -> None:
+        """Copy it, in the form that `exported` reads."""
+        with staged(out) as folder:
+            for name, graph in self.info.graphs.items():
+                shutil.copytree(self.graph(name).parent, folder / "graphs" / name)
+                (folder / "graphs" / name / GRAPH_INFO_FILE).write_text(graph.model_dump_json())
+            if "text" in self.info.graphs:
+                shutil.copyfile(self.folder / TOKENIZER_FILE, folder / TOKENIZER_FILE)
+            (folder / ENCODER_FILE).write_text(self.info.model_dump_json())
+
     def graph(self, name: str) -> Path:
         if name not in self.info.graphs:
             raise MissingPartError(f"the bundle has no {name!r} graph; it has {', '.join(self.info.graphs)}")
@@ -59,6 +84,10 @@ class Encoder:
 
     def precision_on(self, device: str) -> str | None:
         return next((each for each in _PRECISIONS[device] if f"image.{each}" in self.info.graphs), None)
+
+
+def exports_folder() -> Path:
+    return cache_folder() / "encoders"
 
 
 class ImageEncoder:

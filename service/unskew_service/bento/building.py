@@ -41,6 +41,8 @@ def _gather(bundle: Bundle, context: Path) -> None:
     for package in (unskew, unskew_service):
         shutil.copytree(package.__path__[0], context / package.__name__, ignore=shutil.ignore_patterns("__pycache__"))
     bundle.copy_to(context / _BUNDLE_FOLDER)
+    if bundle.manifest.slim:
+        bundle.encoder.export_to(context / "encoder")
 
 
 def _name(task_name: str, gpu: bool) -> str:

@@ -147,7 +147,7 @@ def make_entry(
         attribute_head.answers(answer.embedding[None])[0] if attribute_head else None,
         other_labels,
         answer.embedding if graph else None,
-        bundle.manifest.encoder.graphs[graph].digest if graph else None,
+        bundle.encoder.info.graphs[graph].digest if graph else None,
     )
 
 

@@ -30,7 +30,7 @@ def log_answers(output: Output, job: ScoringJob, bundle: Bundle, url: str) -> No
     if job.embeddings and job.format_version == 1 and bundle.manifest.fast_margin is not None:
         warn("The embeddings are not logged: the first release took some from fast mode's first pass. Pass --force.")
     elif job.embeddings:
-        digests = {name: graph.digest for name, graph in bundle.manifest.encoder.graphs.items()}
+        digests = {name: graph.digest for name, graph in bundle.encoder.info.graphs.items()}
         columns += ["embedding", "precision"]
     with PredictionLog(url) as log:
         for part in progress(range(len(job.weights)), "Logging", unit="part"):

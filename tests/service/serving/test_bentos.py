@@ -13,6 +13,7 @@ from ruamel.yaml import YAML
 
 from tests.absent import without
 from tests.service.serving.calls import PHOTO
+from unskew import Classifier
 from unskew_service.bento import image
 
 ROOT = Path(__file__).parents[3]
@@ -76,6 +77,13 @@ def test_a_packaged_bento_holds_the_bundle_and_serves_it(launch, library, tiny_b
     assert resources(bento) is None
     with launch("bentoml", "serve", built["tag"], env=in_an_image) as server:
         assert_serves(server, library)
+
+
+def test_a_packaged_slim_bundle_takes_its_encoder_along(launch, fit_tiny, tmp_path, in_an_image):
+    slim = fit_tiny("--slim")
+    tag = json.loads(run(tmp_path, "unskew", "package", slim, "--json"))["tag"]
+    with launch("bentoml", "serve", tag, env=in_an_image | {"UNSKEW_CACHE": tmp_path / "empty"}) as server:
+        assert_serves(server, lambda photo: Classifier.load(slim).classify(photo)[0])
 
 
 def test_the_root_builds_a_bento_that_takes_its_bundle_from_the_environment(

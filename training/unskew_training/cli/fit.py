@@ -23,6 +23,7 @@ from unskew_training.methods.catalogue import METHODS
     help="Of the image graph; auto stores int8 for CPUs and fp16 for GPUs.",
 )
 @click.option("--fast", is_flag=True, help="On a CPU, answer easy images from a first pass at a lower resolution.")
+@click.option("--slim", is_flag=True, help="Leave the encoder out, so that the bundle is small enough for git.")
 @shared.labelled
 @click.option("--unlabelled", type=PATH, metavar="DATA", help="Images like those to come, to adapt the head to.")
 @click.option("--class-mix", metavar="even|A=3,B=1", help="The unlabelled images' class shares, if you know them.")

@@ -11,10 +11,10 @@ import onnx
 from safetensors.numpy import save_file
 
 from unskew import __version__
-from unskew.bundle import MANIFEST_FILE, PROBE_FILE, Bundle, save_heads
+from unskew.bundle import Bundle, save_heads
 from unskew.errors import UnskewError
 from unskew.head import Head
-from unskew.manifest import FORMAT_VERSION, Provenance, content_id
+from unskew.manifest import FORMAT_VERSION, MANIFEST_FILE, PROBE_FILE, Provenance, content_id
 from unskew.runtime.encoders import GRAPH_FILE, PREVIEW, TOKENIZER_FILE, Encoder
 from unskew.runtime.graphs import runtime
 from unskew.support.arrays import Array
@@ -25,7 +25,11 @@ from unskew_training.export.graphs import WEIGHTS_FILE
 from unskew_training.export.samples import probe_image
 
 
-def write_bundle(out: Path, encoder: Encoder, heads: Mapping[str, Head], provenance: Provenance) -> Bundle:
+def write_bundle(
+    out: Path, encoder: Encoder, heads: Mapping[str, Head], provenance: Provenance, *, slim: bool = False
+) -> Bundle:
+    if slim and encoder.folder == out.resolve():
+        raise UnskewError(f"{out}: a slim bundle cannot replace the one that lends its encoder; choose another --out")
     pixels = encoder.info.preprocessing.load(probe_image())[None]
     probe = {"pixels": pixels}
     with staged(out) as folder:
@@ -58,8 +62,12 @@ def write_bundle(out: Path, encoder: Encoder, heads: Mapping[str, Head], provena
             "heads": {name: info.model_dump(mode="json") for name, info in head_infos.items()},
             "hashes": {file.relative_to(folder).as_posix(): sha256_of(file) for file in files},
         }
+        if slim:
+            manifest["slim"] = True
+            shutil.rmtree(folder / "graphs")
+            (folder / TOKENIZER_FILE).unlink(missing_ok=True)
         (folder / MANIFEST_FILE).write_text(json.dumps({"id": content_id(manifest)} | manifest, indent=1))
-    return Bundle.open(out)
+    return Bundle.open(out, [encoder])
 
 
 def _checked_embedding(graph: Path, pixels: Array, head: Head) -> Array:

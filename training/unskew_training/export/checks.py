@@ -6,14 +6,13 @@ import numpy as np
 import onnx
 
 from unskew.errors import UnskewError
-from unskew.runtime.encoders import GRAPH_FILE, GraphInfo
+from unskew.runtime.encoders import GRAPH_FILE, GRAPH_INFO_FILE, GraphInfo
 from unskew.runtime.graphs import runtime
 from unskew.support.arrays import Array, unit
 from unskew.support.parallel import cpu_count
 from unskew_training.export.graphs import save_graph
 
 MIN_COSINE = 0.98
-INFO_FILE = "graph.json"
 REFERENCE_FILE = "reference.safetensors"
 
 
@@ -30,4 +29,4 @@ def save_checked(model: onnx.ModelProto, folder: Path, feeds: dict[str, Array], 
             f"the exported {folder.name} graph has a mean cosine of {cosine:.3f} to its source, "
             f"under the {MIN_COSINE} required{advice}"
         )
-    (folder / INFO_FILE).write_text(GraphInfo(digest=digest, cosine=round(min(cosine, 1), 5)).model_dump_json())
+    (folder / GRAPH_INFO_FILE).write_text(GraphInfo(digest=digest, cosine=round(min(cosine, 1), 5)).model_dump_json())

@@ -7,21 +7,29 @@ from pathlib import Path
 from filelock import FileLock
 from safetensors.numpy import load_file
 
-from unskew.bundle import MANIFEST_FILE, Bundle
+from unskew.bundle import Bundle
 from unskew.errors import UnskewError
-from unskew.runtime.encoders import GRAPH_FILE, PREVIEW, Encoder, EncoderInfo, GraphInfo
-from unskew.support.cache import cache_folder
+from unskew.manifest import MANIFEST_FILE
+from unskew.runtime.encoders import (
+    ENCODER_FILE,
+    GRAPH_FILE,
+    GRAPH_INFO_FILE,
+    PREVIEW,
+    Encoder,
+    EncoderInfo,
+    GraphInfo,
+    exports_folder,
+)
 from unskew.support.files import staged
 from unskew.support.notices import notice
 from unskew_training.backbones.source import Source, resolve
-from unskew_training.export.checks import INFO_FILE, REFERENCE_FILE, save_checked
+from unskew_training.export.checks import REFERENCE_FILE, save_checked
 from unskew_training.export.fp16 import to_fp16
 from unskew_training.export.int8 import quantise
 from unskew_training.export.outdated import is_outdated
 
 # Raise it with any change to what export writes, so that older exports are made again.
 _EXPORT_VERSION = 1
-_ENCODER_FILE = "encoder.json"
 # An export without this file is the first release's, and is examined once.
 _SOUND_FILE = "sound"
 
@@ -34,7 +42,7 @@ def exported_encoder(spec: str, precision: str = "auto", *, fast: bool = False) 
         return Bundle.open(spec).encoder
     source = resolve(spec)
     key = hashlib.sha256(f"{source.name} {source.revision} {_EXPORT_VERSION}".encode()).hexdigest()[:16]
-    folder = cache_folder() / "encoders" / key
+    folder = exports_folder() / key
     with FileLock(folder.with_suffix(".lock")):
         if not _is_usable(source, folder):
             from unskew_training.backbones.loading import load_backbone
@@ -43,9 +51,9 @@ def exported_encoder(spec: str, precision: str = "auto", *, fast: bool = False) 
             notice(f"Exporting {source.name}; later runs take it from the cache.")
             with staged(folder) as draft:
                 info = export_backbone(load_backbone(source), source.name, source.revision, draft)
-                (draft / _ENCODER_FILE).write_text(info.model_dump_json())
+                (draft / ENCODER_FILE).write_text(info.model_dump_json())
                 (draft / _SOUND_FILE).touch()
-        info = EncoderInfo.model_validate_json((folder / _ENCODER_FILE).read_bytes())
+        info = Encoder.exported(folder).info
         if fast and not (folder / "graphs" / PREVIEW).exists():
             _add_preview(source, folder)
         if precision == "fp32":
@@ -58,7 +66,7 @@ def exported_encoder(spec: str, precision: str = "auto", *, fast: bool = False) 
 
 def _is_usable(source: Source, folder: Path) -> bool:
     if folder.exists() and not (folder / _SOUND_FILE).exists():
-        if is_outdated(source, EncoderInfo.model_validate_json((folder / _ENCODER_FILE).read_bytes()), folder):
+        if is_outdated(source, Encoder.exported(folder).info, folder):
             return False
         (folder / _SOUND_FILE).touch()
     return folder.exists()
@@ -82,7 +90,7 @@ def with_precisions(folder: Path, info: EncoderInfo, precisions: list[str], more
             _derive(folder, precision)
     names = [f"image.{precision}" for precision in precisions]
     names += [name for name in (*more, "text", "heatmap") if (graphs / name).exists()]
-    listed = {name: GraphInfo.model_validate_json((graphs / name / INFO_FILE).read_bytes()) for name in names}
+    listed = {name: GraphInfo.model_validate_json((graphs / name / GRAPH_INFO_FILE).read_bytes()) for name in names}
     return Encoder(folder, info.model_copy(update={"graphs": listed}))
 
 

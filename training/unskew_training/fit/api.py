@@ -36,6 +36,7 @@ def fit(
     encoder: str = ENCODER,
     precision: Precision = "auto",
     fast: bool = False,
+    slim: bool = False,
     keywords: "StrPath | Result | None" = None,
     max_scenes: Annotated[int, Ge(4)] = MAX_SCENES,
     split: str | None = None,
@@ -50,7 +51,8 @@ def fit(
     Without `out`, the bundle lasts as long as the classifier does, and `Classifier.save` keeps it.
     `labelled` is data or a prediction log's URL, or a list of those. `class_mix` is `"even"` or each class's share of
     the `unlabelled` images. `max_error` bounds each group's share of wrong answers that are accepted.
-    `keywords` is an audit, or its audit.json. What the fit found is in the classifier's `report`.
+    `keywords` is an audit, or its audit.json. `slim` leaves the encoder out of the bundle.
+    What the fit found is in the classifier's `report`.
     """
     request = FitRequest(**locals())
     if method not in METHODS:

@@ -103,7 +103,7 @@ def run_fit(request: FitRequest) -> Classifier:
         error_bound=bound,
     )
     pairs = bias_check(text, fitted.method)
-    bundle = write_bundle(destination.folder, encoder, heads, provenance)
+    bundle = write_bundle(destination.folder, encoder, heads, provenance, slim=request.slim)
     report = FitReport(
         bundle,
         destination.is_kept,

@@ -25,6 +25,7 @@ class FitRequest:
     encoder: str
     precision: str
     fast: bool
+    slim: bool
     keywords: "StrPath | Result | None"
     max_scenes: int
     split: str | None
