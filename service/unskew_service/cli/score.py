@@ -22,6 +22,7 @@ from unskew_service.scoring.api import EngineName
 @click.option("--csv", type=PATH, metavar="FILE.csv", help="Also write all rows to one CSV file.")
 @click.option("--store", metavar="URL", help="Also add the answers to this prediction log, to take feedback.")
 @click.option("--retry-errors", is_flag=True, help="Score the inputs that failed in an earlier run again.")
+@click.option("--update", is_flag=True, help="Score new and changed inputs into an existing output.")
 @options.force
 @options.group_by
 @options.columns

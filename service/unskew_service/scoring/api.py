@@ -33,6 +33,7 @@ def score(
     csv: "StrPath | None" = None,
     store: str | None = None,
     retry_errors: bool = False,
+    update: bool = False,
     force: bool = False,
     group_by: str | None = None,
     columns: dict[str, str] | None = None,
@@ -42,7 +43,8 @@ def score(
 
     `inputs` is a table or images in memory, or one or more locations: a table's file, folders, globs, images or tar
     shards. `out` is the folder or URL for the parts, and a second call with it does only what is missing. Without it,
-    the rows last as long as the result does. `store` is a prediction log to add the answers to.
+    the rows last as long as the result does. `update` scores new and changed inputs into `out`. `store` is a prediction
+    log to add the answers to.
     """
     inputs = _with_text_locations(inputs)
     locations = [each for each in inputs if isinstance(each, str)] if isinstance(inputs, list) else []
@@ -82,7 +84,9 @@ def score(
     )
     with remote_errors(), Output(location).claimed() as output:
         with list_inputs(inputs, task, columns) as listing:
-            job, parts = prepare(output, listing, options, part_size=part_size, retry_errors=retry_errors, force=force)
+            job, parts = prepare(
+                output, listing, options, part_size=part_size, retry_errors=retry_errors, update=update, force=force
+            )
         summary = ScoringSummary(output, job, bundle, score_parts(runner, output, job, parts, listing.held), scratch)
         if csv is not None:
             export_csv(output, job, Path(csv))

@@ -25,7 +25,7 @@ from unskew.support.notices import notice
 from unskew.task import Task
 from unskew_service.scoring.patterns import named_by
 from unskew_service.scoring.shards import SAMPLE_COLUMNS
-from unskew_service.scoring.storage import STORAGE, absolute, is_input_name, is_shard_name, stamp_of
+from unskew_service.scoring.storage import NO_STAMP, STORAGE, absolute, is_input_name, is_shard_name, stamp_of
 
 Held = Mapping[str, HeldImage]
 Kind = Literal["images", "shards"]
@@ -36,12 +36,17 @@ _TABLE_SUFFIXES = (".parquet", ".arrow", ".csv", ".tsv", ".jsonl")
 
 @dataclass(frozen=True)
 class Entry:
-    """An image or a shard. `version` changes when the file does, and `cells` go along into the output."""
+    """An image or a shard. `version` changes when the file does, and `cells` go along into the output.
+
+    In a plan, `revision` counts the times that the file was replaced, and `is_due` asks for its rows to be made again.
+    """
 
     location: str
     size: int = 0
     version: str = ""
     cells: Mapping[str, Any] = field(default_factory=dict)
+    revision: int = 0
+    is_due: bool = False
 
 
 @dataclass(frozen=True)
@@ -175,7 +180,7 @@ def _listing(table: Table, task: Task | None) -> Listing:
 def _stamp(location: str | None, row: Row) -> Stamp:
     # Asking a remote store about each row of a table would take as many requests as scoring does.
     is_unknown = not location or (is_url(location) and row.number is not None)
-    return row.stamp or ((0, "") if is_unknown else stamp_of(location or ""))
+    return row.stamp or (NO_STAMP if is_unknown else stamp_of(location or ""))
 
 
 def _held_version(image: HeldImage) -> str:

@@ -11,7 +11,8 @@ from unskew.support.notices import notice, progress
 from unskew_service.scoring.engines import Engine
 from unskew_service.scoring.inputs import Held, Listing
 from unskew_service.scoring.output import Output, RowOptions, ScoringJob
-from unskew_service.scoring.planning import plan_job, resume_job
+from unskew_service.scoring.planning import plan_job
+from unskew_service.scoring.resuming import resume_job
 from unskew_service.scoring.scorer import Step
 
 
@@ -30,13 +31,14 @@ def prepare(
     *,
     part_size: int | None,
     retry_errors: bool,
+    update: bool,
     force: bool,
 ) -> tuple[ScoringJob, list[int]]:
     """Return the job and the parts that are still to do. With no finished part there is nothing to mix with."""
     if force or not output.finished():
         job = plan_job(output, listing, options, part_size)
         return job, list(range(len(job.weights)))
-    job, pending = resume_job(output, listing, options, retry_errors)
+    job, pending = resume_job(output, listing, options, part_size=part_size, retry_errors=retry_errors, update=update)
     notice(f"Resuming: {len(pending):,} of {len(job.weights):,} parts are still to do.")
     return job, pending
 

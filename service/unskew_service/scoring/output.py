@@ -34,13 +34,15 @@ class RowOptions(BaseModel, frozen=True):
 class ScoringJob(RowOptions, frozen=True):
     """`weights` has each part's share of the work: its images, or its shard's bytes.
 
-    A job keeps its format to the end, so that its parts open as one table.
+    A job keeps its format to the end, so that its parts open as one table. Until it is updated, its rows are in the
+    order of the inputs.
     """
 
     format_version: int = FORMAT_VERSION
     id: str
     kind: Kind
     weights: list[int]
+    is_in_order: bool = True
 
     @property
     def has_decisions(self) -> bool:
@@ -84,9 +86,12 @@ class Output:
         """Replace the folder's job. The old parts go first, so that a kill cannot leave them under the new job."""
         for part in self.finished():
             self._remove(_part_name(part))
-        self._write("_job/job.json", job.model_dump_json().encode())
+        self.write_job(job)
         for other in set(self._names("_job/plans")) - {job.id}:
             self.remove_plan(other)
+
+    def write_job(self, job: ScoringJob) -> None:
+        self._write("_job/job.json", job.model_dump_json().encode())
 
     def finished(self) -> list[int]:
         return sorted(int(match[1]) for name in self._names() if (match := _PART.fullmatch(name)))

@@ -15,9 +15,9 @@ from unskew.errors import ImageError
 from unskew.predictor import Answer, Predictor
 from unskew.support.parallel import ordered_map
 from unskew_service.scoring.columns import carried_names, output_schema
-from unskew_service.scoring.inputs import Held, digest_of
+from unskew_service.scoring.inputs import Entry, Held, digest_of
 from unskew_service.scoring.output import Output, ScoringJob
-from unskew_service.scoring.planning import planned_columns, planned_entries
+from unskew_service.scoring.planning import planned_columns, planned_entries, replace_entries
 from unskew_service.scoring.shards import read_shard
 from unskew_service.scoring.storage import read_image
 
@@ -40,6 +40,7 @@ class _Item:
     row: int
     location: str
     cells: Mapping[str, Any]
+    revision: int
     weight: int = 1
     content: bytes | Image.Image | HeldImage | ImageError | None = None
 
@@ -70,15 +71,18 @@ class PartScorer:
         self._schema = output_schema(predictor.labels, job, carried)
 
     def score(self, parts: Iterable[int]) -> Iterator[Step]:
-        """Write each part once all of its rows are there. A part that exists has its failed inputs scored again."""
+        """Write each part once all of its rows are there. A part that exists has only its due inputs scored again."""
         # One stream through all parts, so that no core waits at the end of each.
         for part, answered in groupby(self._answers(self._items(parts)), lambda pair: pair[0].part):
-            rows = dict(enumerate(self._earlier_rows(part)))
+            earlier = dict(enumerate(self._output.read_part(part).to_pylist() if self._output.has_part(part) else []))
+            # A shard is scored again as a whole, since mending it may have moved its members.
+            rows = {} if self._job.kind == "shards" else dict(earlier)
             for item, answer in answered:
-                rows[item.row] = self._row(item, answer)
+                rows[item.row] = self._row(item, answer, earlier.get(item.row, {}))
                 yield Step(1, item.weight)
             table = pa.Table.from_pylist(list(rows.values()), self._schema)
             self._output.write_part(part, table, self._job.format_version)
+            self._mark_done(part)
 
     def _items(self, parts: Iterable[int]) -> Iterator[_Item]:
         if self._job.kind == "shards":
@@ -86,26 +90,27 @@ class PartScorer:
         return ordered_map(_Item.fetched, chain.from_iterable(map(self._image_items, parts)), _READERS)
 
     def _image_items(self, part: int) -> list[_Item]:
-        entries = planned_entries(self._output.read_plan(self._job.id, part))
-        items = [
-            _Item(part, row, entry.location, entry.cells, content=self._held.get(entry.location))
-            for row, entry in enumerate(entries)
+        exists = self._output.has_part(part)
+        return [
+            _Item(part, row, entry.location, entry.cells, entry.revision, content=self._held.get(entry.location))
+            for row, entry in enumerate(self._entries(part))
+            if entry.is_due or not exists
         ]
-        earlier = self._earlier_rows(part)
-        return [item for item in items if not earlier or earlier[item.row]["error"] is not None]
 
     def _shard_items(self, part: int) -> Iterator[_Item]:
-        (shard,) = planned_entries(self._output.read_plan(self._job.id, part))
+        (shard,) = self._entries(part)
         read = 0
         for row, member in enumerate(read_shard(shard.location)):
-            yield _Item(part, row, member.location, member.cells, max(member.end - read, 0), member.content)
+            weight = max(member.end - read, 0)
+            yield _Item(part, row, member.location, member.cells, shard.revision, weight, member.content)
             read = max(read, member.end)
 
-    def _earlier_rows(self, part: int) -> list[dict[str, Any]]:
-        """A shard is scored again as a whole, since mending it may have moved its members."""
-        if self._job.kind == "shards" or not self._output.has_part(part):
-            return []
-        return self._output.read_part(part).to_pylist()
+    def _entries(self, part: int) -> list[Entry]:
+        return planned_entries(self._output.read_plan(self._job.id, part))
+
+    def _mark_done(self, part: int) -> None:
+        if done := {row: replace(entry, is_due=False) for row, entry in enumerate(self._entries(part)) if entry.is_due}:
+            replace_entries(self._output, self._job, part, done)
 
     def _answers(self, items: Iterable[_Item]) -> Iterator[tuple[_Item, Answer | ImageError]]:
         waiting: deque[_Item] = deque()
@@ -120,7 +125,7 @@ class PartScorer:
         answers = self._predictor.predict_each(remembered(), _Item.image, exact=exact)
         return ((waiting.popleft(), answer) for answer in answers)
 
-    def _row(self, item: _Item, answer: Answer | ImageError) -> dict[str, Any]:
+    def _row(self, item: _Item, answer: Answer | ImageError, earlier: Mapping[str, Any]) -> dict[str, Any]:
         row = {self._carried_names[name]: cell for name, cell in item.cells.items()}
         row |= {"path": printable(item.location), "model": self._job.model}
         if isinstance(answer, ImageError):
@@ -128,6 +133,9 @@ class PartScorer:
         prediction, plain = answer.prediction, answer.by(self._plain) if self._plain and answer.exact else None
         if self._job.has_decisions:
             row |= {"decision": prediction.decision, "candidates": list(prediction.candidates)}
+        digest = digest_of(item.image())
+        # The log keeps the first answer for an id, so another image needs another id, and the same one must keep its.
+        new_id = f"{self._job.id}-{item.part}-{item.row}" + (f"-{item.revision}" if item.revision else "")
         return row | {
             "label": prediction.label,
             "score": prediction.scores[prediction.label],
@@ -136,7 +144,7 @@ class PartScorer:
             "plain_label": plain and plain.label,
             "plain_scores": plain and plain.scores,
             "precision": self._predictor.image_encoder.precision,
-            "prediction_id": f"{self._job.id}-{item.part}-{item.row}",
-            "image_sha256": digest_of(item.image()),
+            "prediction_id": earlier["prediction_id"] if earlier.get("image_sha256") == digest else new_id,
+            "image_sha256": digest,
             "embedding": answer.embedding if self._job.embeddings else None,
         }

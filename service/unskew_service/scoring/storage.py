@@ -1,5 +1,6 @@
 """Locations: absolute local paths, and URLs of any fsspec file system."""
 
+import errno
 import os
 import posixpath
 import traceback
@@ -17,6 +18,7 @@ from unskew.data.storage import LOCAL, Located, Node, Stamp, is_url
 from unskew.errors import ImageError, UnskewError, first_line
 
 _SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+NO_STAMP: Stamp = (0, "")
 
 
 class AnyStorage:
@@ -87,6 +89,8 @@ def read_image(location: str) -> bytes:
         return read_image_bytes(location)
     try:
         files, path = locate(location)
+        if "s3" in files.protocol:
+            return _read_object(files, path)
         with files.open(path, "rb", block_size=0, cache_type="none") as file:
             check_byte_count(getattr(file, "size", None) or 0)
             return file.read(MAX_IMAGE_BYTES + 1)
@@ -94,6 +98,19 @@ def read_image(location: str) -> bytes:
         raise
     except Exception as error:  # Each file system has exception types of its own.
         raise ImageError(f"cannot read the file: {cause_of(error)}") from error
+
+
+def _read_object(files: AbstractFileSystem, path: str) -> bytes:
+    """In one request, where opening the object would first ask for its size."""
+    try:
+        content: bytes = files.cat_file(path, start=0, end=MAX_IMAGE_BYTES + 1)
+    except OSError as error:
+        # An empty object has no range to give.
+        if error.errno == errno.EINVAL and files.size(path) == 0:
+            return b""
+        raise
+    check_byte_count(len(content))
+    return content
 
 
 @contextmanager
@@ -122,11 +139,11 @@ def stamp_of(location: str) -> Stamp:
         try:
             return _remote_stamp(files.info(path))
         except FileNotFoundError:
-            return 0, ""
+            return NO_STAMP
     try:
         status = os.stat(location)  # noqa: PTH116
     except (OSError, ValueError):
-        return 0, ""
+        return NO_STAMP
     return status.st_size, str(status.st_mtime_ns)
 
 

@@ -69,8 +69,6 @@ def test_only_missing_parts_are_scored_and_the_summary_covers_all(score, photos,
     ("change", "message"),
     [
         (lambda photos: photos[1].write_bytes(jpeg(9)), "001.jpg has changed"),
-        (lambda photos: photos[1].unlink(), "002.jpg stands where"),
-        (lambda photos: photos[5].unlink(), "005.jpg is gone"),
         (lambda photos: photos[0].with_name("new.jpg").write_bytes(jpeg(9)), "new.jpg is new"),
     ],
 )
@@ -81,6 +79,28 @@ def test_changed_files_are_refused(score, refusal, photos, out, change, message)
     assert message in refusal(photos[0].parent)
     assert message in refusal(photos[0].parent, "--retry-errors")
     assert part_times(out) == before
+
+
+def test_fewer_or_reordered_inputs_are_refused(score, refusal, photos):
+    score(*photos)
+    assert "005.jpg is no longer among them); pass --update" in refusal(*photos[:5])
+    assert "004.jpg has moved" in refusal(*reversed(photos))
+
+
+@pytest.mark.parametrize("from_table", [False, True])
+def test_a_vanished_file_keeps_its_answer_or_gets_an_error_row(score, photos, tmp_path, out, from_table):
+    source = save_long_table(tmp_path / "table.csv", photos, 6) if from_table else photos[0].parent
+    score(source, "--part-size", 2)
+    before = rows_of(out)
+    (out / "part-0000001.parquet").unlink()
+    photos[0].unlink()
+    photos[2].unlink()
+
+    assert score(source, status=1)["run"]["images"] == 2
+
+    after = rows_of(out)
+    assert after.pop(2)["error"] == "cannot read the file: No such file or directory"
+    assert after == before[:2] + before[3:]
 
 
 def test_a_changed_table_or_a_changed_image_of_a_table_is_refused(score, refusal, photos, tmp_path):

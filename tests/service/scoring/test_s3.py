@@ -10,6 +10,7 @@ from s3fs import S3FileSystem
 
 from tests.service.scoring.helpers import jpeg, rows_of, save_shard
 from unskew import Classifier
+from unskew_service.scoring.storage import read_image
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +79,18 @@ def test_an_output_there_resumes_and_notices_a_changed_object(score, refusal, s3
     assert [part["scores"][0].as_py() for part in parts] == expected
     s3.pipe_file(f"{bucket}/photos/a.jpg", jpeg(0)[:-3] + b"new")
     assert "a.jpg has changed" in refusal(*arguments)
+
+
+def test_an_image_costs_one_request(bucket, monkeypatch):
+    calls, call = [], S3FileSystem._call_s3
+
+    async def counted(self, method, *arguments, **keywords):
+        calls.append(method)
+        return await call(self, method, *arguments, **keywords)
+
+    monkeypatch.setattr(S3FileSystem, "_call_s3", counted)
+    assert read_image(f"{bucket}/photos/a.jpg") == jpeg(0)
+    assert calls == ["get_object"]
 
 
 def test_a_missing_bucket_is_named_and_not_made(refusal, s3, bucket):
