@@ -39,12 +39,14 @@ class Database:
         self.location = f"sqlite:///{self.file}" if self.file else str(parsed.difference_update_query(["password"]))
         self._engine = _sqlite_engine(self.file, timeout) if self.file else _postgres_engine(parsed, timeout)
         self._migrated = False
+        self._inode: int | None = None
 
     @contextmanager
     def transaction(self, *, writes: bool = False) -> Iterator[sa.Connection]:
         try:
             if not self._migrated:
                 self._migrate()
+            self._check_file()
             with self._begin(writes) as connection:
                 yield connection
         except (sa.exc.SQLAlchemyError, OSError) as error:
@@ -53,6 +55,14 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
+
+    def _check_file(self) -> None:
+        """SQLite would go on writing to a deleted file, which nobody can open again."""
+        if self.file:
+            inode = self.file.stat().st_ino if self.file.exists() else None
+            self._inode = self._inode or inode
+            if inode != self._inode:
+                raise StoreError(f"the store {self.location} was deleted or replaced; restart to open it anew")
 
     @contextmanager
     def _begin(self, writes: bool) -> Iterator[sa.Connection]:

@@ -11,7 +11,7 @@ from unskew_service.monitoring.decisions import BoundCheck, GroupDecisions, Hand
 from unskew_service.monitoring.reports import LiveReport
 
 _MEANINGS = {
-    "store_up": "1 if this scrape could read the prediction log.",
+    "store_up": "1 if this scrape could read the prediction log, and the last write to it did not fail.",
     "window_predictions": "Logged predictions in the window.",
     "window_labels": "Predictions in the window that have a true label.",
     "label_coverage": "The share of the window's predictions that have a true label.",

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import TypeVar
 
 from prometheus_client import Counter
@@ -60,6 +61,7 @@ class Monitor:
         self._threads = ThreadPoolExecutor(_STORE_THREADS, "store")
         self._down = False
         self._skip_until = 0.0
+        self._refused: LogEntry | None = None
         self._closing = threading.Event()
         threading.Thread(target=self._keep_retention, name="retention", daemon=True).start()
 
@@ -89,7 +91,9 @@ class Monitor:
             return entry
         if entry.conflicts_with(first):
             raise ConflictError(f"the id {entry.id!r} was already used for another image or other labels; use a new id")
-        return first
+        # The log keeps only the highest scores of a large task, and the same model has just given all of them again.
+        is_abridged = first.model == entry.model and len(first.prediction.scores) < len(entry.prediction.scores)
+        return replace(first, prediction=entry.prediction) if is_abridged else first
 
     def label(self, items: Sequence[Feedback]) -> list[FeedbackOutcome]:
         return self._ask(lambda: self._log.label(items, self._model))
@@ -104,6 +108,9 @@ class Monitor:
 
     def metrics(self) -> str:
         try:
+            # A full disk can still be read, so only a write shows that it is over.
+            if refused := self._refused:
+                self._add(refused)
             report = self.report()
         except StoreError:
             report = None
@@ -123,11 +130,20 @@ class Monitor:
         if (started := time.monotonic()) < self._skip_until:
             return None
         try:
-            return self._ask(lambda: self._log.add(self._model, [entry]))[0]
+            return self._add(entry)
         except StoreError:
             # A store that hangs may cost a quarter of the time; one that refuses at once is tried again at once.
             self._skip_until = time.monotonic() + 3 * (time.monotonic() - started)
             return None
+
+    def _add(self, entry: LogEntry) -> LogEntry:
+        try:
+            (first,) = self._ask(lambda: self._log.add(self._model, [entry]))
+        except StoreError:
+            self._refused = entry
+            raise
+        self._refused = None
+        return first
 
     def _ask(self, work: Callable[[], T]) -> T:
         """Run on another thread, since no driver setting bounds the wait for a server that has frozen."""

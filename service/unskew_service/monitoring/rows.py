@@ -1,5 +1,6 @@
 """Between a row of `predictions` and what goes into it or comes out of it."""
 
+import heapq
 import time
 from datetime import UTC, datetime
 from typing import Any
@@ -23,23 +24,27 @@ LABEL_COLUMNS = (
     "group_attribute",
     "attribute_source",
 )
+# Every score of a thousand classes would take 70 kB a row.
+_MAX_CLASSES_IN_FULL, _SCORES_KEPT = 100, 10
 _EMBEDDING_TYPE = "<f4"
 _INTERNAL_COLUMNS = ("mix_attribute", "first_labelled_at")
 
 
 def new_row(entry: LogEntry, groups: AttributeGroups) -> dict[str, Any]:
     supplied = entry.supplied_attribute and groups.group_of(entry.supplied_attribute)
+    # Feedback on a caller's own labels is checked against the row's scores, so those stay whole.
+    prediction = entry.prediction if entry.other_labels else _abridged(entry.prediction)
     return {
         "id": entry.id,
         "time": entry.time,
         "model": entry.model,
         "image_sha256": entry.image_sha256,
-        "label": entry.prediction.label,
-        "scores": entry.prediction.scores,
-        "decision": entry.prediction.decision,
-        "candidates": list(entry.prediction.candidates) or None,
+        "label": prediction.label,
+        "scores": prediction.scores,
+        "decision": prediction.decision,
+        "candidates": list(prediction.candidates) or None,
         "plain_label": entry.plain and entry.plain.label,
-        "plain_scores": entry.plain and entry.plain.scores,
+        "plain_scores": entry.plain and _abridged(entry.plain).scores,
         "other_labels": entry.other_labels,
         "supplied_attribute": entry.supplied_attribute,
         "inferred_attribute": entry.inferred_attribute,
@@ -52,6 +57,14 @@ def new_row(entry: LogEntry, groups: AttributeGroups) -> dict[str, Any]:
         "graph_digest": entry.graph_digest,
         "embedding": None if entry.embedding is None else entry.embedding.astype(_EMBEDDING_TYPE).tobytes(),
     }
+
+
+def _abridged(prediction: Prediction) -> Prediction:
+    label, scores = prediction.label, prediction.scores
+    if len(scores) <= _MAX_CLASSES_IN_FULL:
+        return prediction
+    highest = {name: scores[name] for name in heapq.nlargest(_SCORES_KEPT, scores, lambda n: (n == label, scores[n]))}
+    return Prediction(label, highest, prediction.decision, prediction.candidates[:_SCORES_KEPT])
 
 
 def entry_of(row: Row) -> LogEntry:
@@ -87,7 +100,8 @@ def apply_feedback(item: Feedback, row: dict[str, Any], model: ModelInfo, groups
     label = class_named(item, row, model)
     # In a spreadsheet, people type it where the class would go.
     if label is None and item.label is not None and fold(item.label) != fold("none of these"):
-        cause = f"unknown label {item.label!r}; use one of {listed(row['scores'])}"
+        known = row["scores"] if row["other_labels"] else model.wordings
+        cause = f"unknown label {item.label!r}; use one of {listed(known)}"
         return FeedbackOutcome(item.id, "unknown_label", cause)
     new_attribute = item.attribute if fold(item.attribute or "") != fold(row["true_attribute"] or "") else None
     truth = {"true_label": label, "true_none_of_these": label is None}
@@ -105,7 +119,7 @@ def apply_feedback(item: Feedback, row: dict[str, Any], model: ModelInfo, groups
 def _withdraw(row: dict[str, Any], groups: AttributeGroups) -> FeedbackOutcome:
     if not row["labelled_at"]:
         return FeedbackOutcome(row["id"], "unchanged")
-    as_logged = new_row(entry_of(row), groups)
+    as_logged = new_row(entry_of({**row, "scores": {}, "plain_label": None}), groups)
     # A fit may have seen the label, so the time at which it first came stays.
     first = row["first_labelled_at"] or row["labelled_at"]
     row |= {name: as_logged.get(name) for name in LABEL_COLUMNS} | {"first_labelled_at": first}

@@ -30,6 +30,11 @@ from unskew_service.monitoring.tallies import DAY, OUTSIDERS, TRAFFIC, Counts, R
 
 _ROWS_A_STATEMENT = 1000
 _BY_KEY = (predictions.c.id == sa.bindparam("key_id"), predictions.c.model == sa.bindparam("key_model"))
+# What labelling or deleting a row has to read. The rest can be a hundred times the size.
+_LIGHT_COLUMNS = (
+    *(column for column in predictions.c if column.name not in ("scores", "plain_scores", "embedding")),
+    sa.case((predictions.c.other_labels, predictions.c.scores)).label("scores"),
+)
 
 
 @dataclass(frozen=True)
@@ -97,7 +102,7 @@ class PredictionLog:
         Where several tasks have used an id, the item is for the task of `meant`.
         """
         with self.database.transaction(writes=True) as connection:
-            before = list(_rows(connection, sorted({item.id for item in items}), lock=True))
+            before = list(_rows(connection, sorted({item.id for item in items}), to_change=True))
             infos = {info.id: info for info in _models(connection)}
             groups = {id: AttributeGroups(connection, info) for id, info in infos.items()}
             after, by_id = [dict(row) for row in before], defaultdict(list)
@@ -113,7 +118,8 @@ class PredictionLog:
     def delete(self, ids: Sequence[str], model: str | None = None) -> set[str]:
         """Delete predictions with their labels and embeddings, of every model or of one. Return the ids found."""
         with self.database.transaction(writes=True) as connection:
-            rows = [row for row in _rows(connection, sorted(set(ids)), lock=True) if model in (None, row["model"])]
+            found = _rows(connection, sorted(set(ids)), to_change=True)
+            rows = [row for row in found if model in (None, row["model"])]
             if rows:
                 connection.execute(predictions.delete().where(*_BY_KEY), [_key(row) for row in rows])
             tallies.update(connection, removed=rows)
@@ -228,12 +234,13 @@ def _models(connection: sa.Connection) -> list[ModelInfo]:
     return [ModelInfo(**row) for row in connection.execute(query).mappings()]
 
 
-def _rows(connection: sa.Connection, ids: Sequence[str], *, lock: bool = False) -> Iterator[Row]:
+def _rows(connection: sa.Connection, ids: Sequence[str], *, to_change: bool = False) -> Iterator[Row]:
     # Locks are taken in the order of `sorted`, as inserts take them, whatever the database's own collation.
     order = predictions.c.id.collate("C" if connection.dialect.name == "postgresql" else "BINARY")
+    selected = sa.select(*_LIGHT_COLUMNS).with_for_update() if to_change else predictions.select()
+    query = selected.order_by(order, predictions.c.model)
     for some in chunks(ids, _ROWS_A_STATEMENT):
-        query = predictions.select().where(predictions.c.id.in_(some)).order_by(order, predictions.c.model)
-        yield from connection.execute(query.with_for_update() if lock else query).mappings()
+        yield from connection.execute(query.where(predictions.c.id.in_(some))).mappings()
 
 
 def _with_task(*columns: Any) -> sa.Select[Any]:

@@ -1,3 +1,6 @@
+import resource
+from dataclasses import replace
+
 import pytest
 from pydantic import ValidationError
 
@@ -6,7 +9,7 @@ from tests import tiny
 from tests.service.monitoring.logged import MODEL, entry
 from unskew.bundle import Bundle
 from unskew.errors import UnskewError
-from unskew.predictor import Predictor
+from unskew.predictor import Prediction, Predictor
 from unskew_service.monitoring.database import StoreError
 from unskew_service.monitoring.entries import Feedback
 from unskew_service.monitoring.monitor import Monitor, prepare_store
@@ -59,10 +62,52 @@ def test_a_frozen_store_holds_up_no_answer_for_ever(start, postgres):
         assert record("skipped").id == "skipped"
         with pytest.raises(StoreError, match="did not answer in time"):
             monitor.label([Feedback("before", "circle")])
-    wait_for(lambda: "} 1.0" in monitor.metrics().splitlines()[2], "the store")
+    wait_for(lambda: is_up(monitor), "the store")
     record("after")
     outcomes = monitor.label([Feedback(id, "circle") for id in ("skipped", "after")])
     assert [outcome.status for outcome in outcomes] == ["unknown_id", "recorded"]
+
+
+def is_up(monitor):
+    return monitor.metrics().splitlines()[2].endswith("} 1.0")
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_deleted_file_is_a_store_that_is_down(start, tmp_path, is_replaced):
+    monitor, record = start(store=f"sqlite:///{tmp_path}/log.sqlite")
+    record("before")
+    assert is_up(monitor)
+    (tmp_path / "log.sqlite").unlink()
+    if is_replaced:
+        (tmp_path / "log.sqlite").touch()
+    assert not is_up(monitor)
+    assert record("after").id == "after"
+    with pytest.raises(StoreError, match="deleted or replaced"):
+        monitor.label([Feedback("before", "circle")])
+
+
+def test_a_store_that_can_be_read_but_not_written_is_down_until_it_can(start, tmp_path):
+    monitor, record = start(store=f"sqlite:///{tmp_path}/log.sqlite")
+    record("before")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    # No file may grow past the write-ahead log's present size, as on a full disk.
+    resource.setrlimit(resource.RLIMIT_FSIZE, ((tmp_path / "log.sqlite-wal").stat().st_size, limits[1]))
+    try:
+        record("during")
+        seen = monitor.report().predictions, is_up(monitor)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert seen == (1, False)
+    assert is_up(monitor)
+
+
+def test_a_repeated_id_gets_every_score_though_the_log_keeps_ten(start, predictor, log, store):
+    monitor, _ = start(store=store)
+    (answer,) = predictor.predict_each([IMAGE], bytes)
+    many = Prediction("circle", {"circle": 0.5} | {str(number): 0.0025 for number in range(200)})
+    replies = [monitor.record(replace(answer, prediction=many), IMAGE, id="a") for _ in range(2)]
+    assert [reply.prediction for reply in replies] == [many, many]
+    assert len(log.records(["a"])[0]["scores"]) == 10
 
 
 def test_a_service_that_starts_before_its_store_logs_once_the_store_is_up(start, postgres):
