@@ -3,7 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-ROUTES = {"/", "/health", "/info"} | {
+ROUTES = {"/", "/health", "/info", "/v1/models/raw", "/v1/models/projected"} | {
     f"/v1/{name}" for name in ("classify", "explain", "model", "models", "embeddings", "feedback", "groups")
 }
 
