@@ -8,8 +8,6 @@ from typing import NamedTuple
 from unskew.data.storage import Stamp
 from unskew_service.scoring.inputs import Entry
 
-_COLUMNS = "part, row, location, size, version, cells, revision, has_failed"
-
 
 class Planned(NamedTuple):
     part: int
@@ -36,7 +34,7 @@ class Unmatched:
         # With no name, SQLite uses a temporary file and removes it.
         self._database = sqlite3.connect("")
         self._database.executescript(f"""
-            CREATE TABLE planned ({_COLUMNS});
+            CREATE TABLE planned ({", ".join(Planned._fields)});
             CREATE INDEX by_location ON planned (location, cells);
         """)
 

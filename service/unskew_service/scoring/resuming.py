@@ -72,7 +72,8 @@ class _Review:
             # By way of a plan, so that the cells have the types that the stored ones have.
             for entry in planned_entries(as_plan(chunk, columns)):
                 if (planned := self._unmatched.take(entry)) is None:
-                    self._allow("new", f"{printable(entry.location)} is new")
+                    self._need_update(f"{printable(entry.location)} is new")
+                    self._counts["new"] += 1
                     yield entry
                 elif revised := self._revised(planned, entry):
                     due[planned.part][planned.row] = revised
@@ -81,10 +82,9 @@ class _Review:
             self.pending.update(due)
         for planned in self._unmatched:
             location = os.fsdecode(planned.location)
-            if self._may_update or _has_vanished(location):
-                self._counts["gone"] += 1
-            else:
-                self._allow("gone", f"{printable(location)} is no longer among them")
+            if not (self._may_update or _has_vanished(location)):
+                self._need_update(f"{printable(location)} is no longer among them")
+            self._counts["gone"] += 1
 
     def report(self) -> None:
         if self._may_update:
@@ -96,24 +96,26 @@ class _Review:
         """What the plan should say, if the input is to be scored again."""
         name, place = printable(entry.location), (planned.part, planned.row)
         if place < self._last_place and self._job.is_in_order:
-            self._allow("moved", f"{name} has moved in their order")
+            self._need_update(f"{name} has moved in their order")
         self._last_place = place
-        is_replaced = (entry.size, entry.version) != planned.stamp
-        if is_replaced and (entry.size, entry.version) == NO_STAMP:
+        stamp = (entry.size, entry.version)
+        is_replaced = stamp != planned.stamp
+        if is_replaced and stamp == NO_STAMP:
             self._counts["gone"] += 1
             return None
         if not planned.has_cells_of(entry):
-            self._allow("changed", f"the cells beside {name} have changed")
+            self._need_update(f"the cells beside {name} have changed")
+            self._counts["changed"] += 1
         elif is_replaced and not planned.has_failed:
-            self._allow("changed", f"{name} has changed")
+            self._need_update(f"{name} has changed")
+            self._counts["changed"] += 1
         elif not planned.has_failed:
             return None
         return replace(entry, revision=planned.revision + is_replaced, is_due=True)
 
-    def _allow(self, kind: str, change: str) -> None:
+    def _need_update(self, change: str) -> None:
         if not self._may_update:
             raise _refusal(self._output, f"from other inputs ({change})", "pass --update to take the changes in, ")
-        self._counts[kind] += 1
 
     def _failed_rows(self, part: int) -> set[int]:
         errors = self._output.read_part(part, ["error"])["error"].to_pylist()

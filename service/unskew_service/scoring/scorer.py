@@ -69,6 +69,7 @@ class PartScorer:
         carried = planned_columns(output.read_plan(job.id, 0))
         self._carried_names = carried_names(job, carried)
         self._schema = output_schema(predictor.labels, job, carried)
+        self._due: dict[int, dict[int, Entry]] = {}
 
     def score(self, parts: Iterable[int]) -> Iterator[Step]:
         """Write each part once all of its rows are there. A part that exists has only its due inputs scored again."""
@@ -82,7 +83,9 @@ class PartScorer:
                 yield Step(1, item.weight)
             table = pa.Table.from_pylist(list(rows.values()), self._schema)
             self._output.write_part(part, table, self._job.format_version)
-            self._mark_done(part)
+            if due := self._due.pop(part):
+                done = {row: replace(entry, is_due=False) for row, entry in due.items()}
+                replace_entries(self._output, self._job, part, done)
 
     def _items(self, parts: Iterable[int]) -> Iterator[_Item]:
         if self._job.kind == "shards":
@@ -93,24 +96,23 @@ class PartScorer:
         exists = self._output.has_part(part)
         return [
             _Item(part, row, entry.location, entry.cells, entry.revision, content=self._held.get(entry.location))
-            for row, entry in enumerate(self._entries(part))
+            for row, entry in enumerate(self._begin(part))
             if entry.is_due or not exists
         ]
 
     def _shard_items(self, part: int) -> Iterator[_Item]:
-        (shard,) = self._entries(part)
+        (shard,) = self._begin(part)
         read = 0
         for row, member in enumerate(read_shard(shard.location)):
             weight = max(member.end - read, 0)
             yield _Item(part, row, member.location, member.cells, shard.revision, weight, member.content)
             read = max(read, member.end)
 
-    def _entries(self, part: int) -> list[Entry]:
-        return planned_entries(self._output.read_plan(self._job.id, part))
-
-    def _mark_done(self, part: int) -> None:
-        if done := {row: replace(entry, is_due=False) for row, entry in enumerate(self._entries(part)) if entry.is_due}:
-            replace_entries(self._output, self._job, part, done)
+    def _begin(self, part: int) -> list[Entry]:
+        """The part's entries. Those that are due are remembered, to be marked as done once the part is written."""
+        entries = planned_entries(self._output.read_plan(self._job.id, part))
+        self._due[part] = {row: entry for row, entry in enumerate(entries) if entry.is_due}
+        return entries
 
     def _answers(self, items: Iterable[_Item]) -> Iterator[tuple[_Item, Answer | ImageError]]:
         waiting: deque[_Item] = deque()
