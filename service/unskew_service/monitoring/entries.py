@@ -16,7 +16,6 @@ from unskew.support.names import fold
 MAX_ID_LENGTH = 512
 MAX_ATTRIBUTE_LENGTH = 100
 
-AttributeSource = Literal["supplied", "inferred", "none"]
 Status = Literal["recorded", "corrected", "withdrawn", "unchanged", "unknown_id", "unknown_label", "invalid"]
 
 
@@ -80,14 +79,6 @@ class LogEntry:
     embedding: Array | None = field(default=None, compare=False)
     graph_digest: str | None = None
     time: float = field(default_factory=time.time)
-
-    @property
-    def attribute(self) -> str | None:
-        return self.supplied_attribute or self.inferred_attribute
-
-    @property
-    def attribute_source(self) -> AttributeSource:
-        return "supplied" if self.supplied_attribute else "inferred" if self.inferred_attribute else "none"
 
     def conflicts_with(self, first: "LogEntry") -> bool:
         """Whether `first`, logged under the same id, answered another question."""

@@ -31,10 +31,10 @@ _INTERNAL_COLUMNS = ("mix_attribute", "first_labelled_at")
 
 
 def new_row(entry: LogEntry, groups: AttributeGroups) -> dict[str, Any]:
-    supplied = entry.supplied_attribute and groups.group_of(entry.supplied_attribute)
+    unlabelled = _without_feedback(entry.supplied_attribute, entry.inferred_attribute, groups)
     # Feedback on a caller's own labels is checked against the row's scores, so those stay whole.
     prediction = entry.prediction if entry.other_labels else _abridged(entry.prediction)
-    return {
+    return unlabelled | {
         "id": entry.id,
         "time": entry.time,
         "model": entry.model,
@@ -48,14 +48,19 @@ def new_row(entry: LogEntry, groups: AttributeGroups) -> dict[str, Any]:
         "other_labels": entry.other_labels,
         "supplied_attribute": entry.supplied_attribute,
         "inferred_attribute": entry.inferred_attribute,
-        "true_label": None,
-        "true_none_of_these": False,
         # A bundle's reference mix is of inferred attributes, so here those come first.
-        "mix_attribute": entry.inferred_attribute or supplied,
-        "group_attribute": supplied or entry.inferred_attribute,
-        "attribute_source": entry.attribute_source,
+        "mix_attribute": entry.inferred_attribute or unlabelled["group_attribute"],
         "graph_digest": entry.graph_digest,
         "embedding": None if entry.embedding is None else entry.embedding.astype(_EMBEDDING_TYPE).tobytes(),
+    }
+
+
+def _without_feedback(supplied: str | None, inferred: str | None, groups: AttributeGroups) -> dict[str, Any]:
+    """The columns that feedback changes, as they are before any."""
+    return dict.fromkeys(LABEL_COLUMNS) | {
+        "true_none_of_these": False,
+        "group_attribute": groups.group_of(supplied) if supplied else inferred,
+        "attribute_source": "supplied" if supplied else "inferred" if inferred else "none",
     }
 
 
@@ -119,8 +124,8 @@ def apply_feedback(item: Feedback, row: dict[str, Any], model: ModelInfo, groups
 def _withdraw(row: dict[str, Any], groups: AttributeGroups) -> FeedbackOutcome:
     if not row["labelled_at"]:
         return FeedbackOutcome(row["id"], "unchanged")
-    as_logged = new_row(entry_of({**row, "scores": {}, "plain_label": None}), groups)
     # A fit may have seen the label, so the time at which it first came stays.
     first = row["first_labelled_at"] or row["labelled_at"]
-    row |= {name: as_logged.get(name) for name in LABEL_COLUMNS} | {"first_labelled_at": first}
+    row |= _without_feedback(row["supplied_attribute"], row["inferred_attribute"], groups)
+    row["first_labelled_at"] = first
     return FeedbackOutcome(row["id"], "withdrawn")
