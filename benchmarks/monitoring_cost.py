@@ -4,6 +4,7 @@ python -m benchmarks.monitoring_cost logging BUNDLE DATA
 python -m benchmarks.monitoring_cost scrape BUNDLE [--rows 1000000]
 """
 
+import hashlib
 import random
 import statistics
 import tempfile
@@ -23,6 +24,7 @@ from unskew.data.datasets import load_dataset
 from unskew.predictor import Prediction, Predictor
 from unskew.support.parallel import chunks
 from unskew_service.monitoring.entries import Feedback, LogEntry, ModelInfo
+from unskew_service.monitoring.keeper import LogKeeper
 from unskew_service.monitoring.monitor import Monitor
 from unskew_service.monitoring.settings import MonitorSettings
 from unskew_service.monitoring.store import PredictionLog
@@ -53,15 +55,18 @@ def logging(bundle, data, rounds, file):
     predictor = Predictor(Bundle.open(bundle))
     cores = predictor.image_encoder.cores
     images = [path.read_bytes() for path in load_dataset(data, None, labelled=False).images[: 6 * cores]]
+    settings = MonitorSettings()
     turns, records = defaultdict(list), defaultdict(list)
     with stores() as urls, ThreadPoolExecutor(cores) as pool:
-        monitors = {"no log": None} | {name: Monitor(predictor, MonitorSettings(store=urls[name])) for name in urls}
+        monitors = {"no log": None} | {
+            name: Monitor(predictor, settings, LogKeeper(urls[name], settings)) for name in urls
+        }
 
         def answer(name, image):
             (answer,) = predictor.predict([predictor.preprocessing.load(image)])
-            if monitors[name]:
+            if monitor := monitors[name]:
                 start = time.perf_counter()
-                monitors[name].record(answer, image)
+                monitor.keeper.add(monitor.model, [monitor.entry(answer, hashlib.sha256(image).hexdigest())]).result()
                 records[name].append(time.perf_counter() - start)
 
         names = list(monitors)
@@ -75,7 +80,7 @@ def logging(bundle, data, rounds, file):
                 turns[name].append(time.perf_counter() - start)
         for name in urls:
             assert monitors[name].report().predictions == rounds * len(images) + cores
-            monitors[name].close()
+            monitors[name].keeper.close()
     print(f"no log: {len(images) / statistics.mean(turns['no log']):.2f} images/s")
     for name in urls:
         costs = [1 - bare / logged for bare, logged in zip(turns["no log"], turns[name], strict=True)]

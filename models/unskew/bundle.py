@@ -1,5 +1,6 @@
 """Reading a bundle: the immutable folder in which training and serving meet."""
 
+import json
 import os
 import shutil
 from collections.abc import Mapping, Sequence
@@ -14,7 +15,16 @@ from unskew.decision import SCOPE_HEAD, DecisionRule
 from unskew.errors import MissingPartError, UnskewError
 from unskew.head import Head
 from unskew.lending import borrowed_encoder
-from unskew.manifest import HEADS_FILE, MANIFEST_FILE, PROBE_FILE, HeadInfo, Manifest, check_hashes, read_manifest
+from unskew.manifest import (
+    HEADS_FILE,
+    MANIFEST_FILE,
+    OWN_FILES,
+    PROBE_FILE,
+    HeadInfo,
+    Manifest,
+    check_hashes,
+    read_manifest,
+)
 from unskew.runtime.encoders import Encoder
 from unskew.support.arrays import Array
 from unskew.support.files import staged
@@ -73,13 +83,16 @@ class Bundle:
             return self.heads.get("attribute")
         return None if self.task.groups_by_class(kind) else self.head(f"attribute.{self.task.kind(kind)}")
 
-    def copy_to(self, out: Path, *, force: bool = False) -> None:
-        """By the manifest, so that nothing else that lies in the folder goes along."""
+    def copy_to(self, out: Path, *, force: bool = False, slim: bool = False) -> None:
+        """By the manifest, so that nothing else that lies in the folder goes along. `slim` leaves the encoder out."""
         check_destination(out, force)
         with staged(out) as folder:
-            for name in (MANIFEST_FILE, *self.manifest.files):
+            for name in (MANIFEST_FILE, *(OWN_FILES if slim else self.manifest.files)):
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(self.folder / name, folder / name)
+            if slim:
+                manifest = folder / MANIFEST_FILE
+                manifest.write_text(json.dumps(json.loads(manifest.read_bytes()) | {"slim": True}, indent=1))
 
     def probe(self) -> dict[str, Array]:
         """`pixels` of one image, and under each image graph's name the embedding that it gave for them."""

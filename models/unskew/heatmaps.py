@@ -10,7 +10,6 @@ from unskew.data.images import Picture
 from unskew.errors import LabelError, listed
 from unskew.head import Head
 from unskew.predictor import Answer, Predictor
-from unskew.runtime.graphs import runtime
 from unskew.support.arrays import Array
 from unskew.support.names import fold
 
@@ -34,8 +33,7 @@ class Attribution:
 class Explainer:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
-        # Just the layers after the tap, so it is small, and stays in fp32 on the CPU for any device.
-        self._session = runtime().cpu_graph(predictor.bundle.encoder.graph("heatmap"), threads=1)
+        self._session = predictor.image_encoder.heatmap_graph
 
     def class_id(self, name: str) -> str:
         label = self._predictor.bundle.task.label_lookup().get(fold(name))

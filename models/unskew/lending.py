@@ -16,7 +16,7 @@ def borrowed_encoder(folder: Path, manifest: Manifest, at_hand: Sequence[Encoder
     Else another export of the same weights, since machines round differently. The probe then has to prove it.
     """
     wanted, damage = manifest.encoder, ""
-    suitable = [each for each in (*at_hand, *_encoders_in(folder.parent), *_cached()) if _has_weights(each, manifest)]
+    suitable = [each for each in (*at_hand, *encoders_in(folder.parent), *_cached()) if _has_weights(each, manifest)]
     for lender in sorted(suitable, key=lambda each: not _has_same_graphs(each, manifest)):
         try:
             if lender not in at_hand and (lender.folder / MANIFEST_FILE).is_file():
@@ -35,6 +35,11 @@ def borrowed_encoder(folder: Path, manifest: Manifest, at_hand: Sequence[Encoder
     )
 
 
+def could_lend(lender: Encoder, manifest: Manifest) -> bool:
+    """Whether it has the very graphs of this bundle."""
+    return _has_weights(lender, manifest) and _has_same_graphs(lender, manifest)
+
+
 def _has_same_graphs(lender: Encoder, manifest: Manifest) -> bool:
     tokenizer, graphs = lender.folder / TOKENIZER_FILE, lender.info.graphs
     same_tokenizer = manifest.hashes.get(TOKENIZER_FILE) == (sha256_of(tokenizer) if tokenizer.is_file() else None)
@@ -49,11 +54,11 @@ def _has_weights(lender: Encoder, manifest: Manifest) -> bool:
 def _cached() -> list[Encoder]:
     """A service may have no folder that it can write to, and so no cache."""
     with suppress(OSError):
-        return list(_encoders_in(exports_folder()))
+        return list(encoders_in(exports_folder()))
     return []
 
 
-def _encoders_in(parent: Path) -> Iterator[Encoder]:
+def encoders_in(parent: Path) -> Iterator[Encoder]:
     """Of full bundles and of exports. Any other folder is none of our business, and may not even be readable."""
     for folder in sorted(parent.glob("[!.]*/")):
         with suppress(UnskewError, OSError, ValueError):

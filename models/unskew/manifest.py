@@ -17,6 +17,8 @@ FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"
 HEADS_FILE = "heads.safetensors"
 PROBE_FILE = "probe.safetensors"
+# All that is not the encoder's.
+OWN_FILES = (HEADS_FILE, PROBE_FILE)
 _OUTSIDE_THE_ID = ("id", "created", "unskew_version", "slim")
 
 
@@ -83,7 +85,7 @@ class Manifest(Provenance, frozen=True):
 
     @property
     def files(self) -> tuple[str, ...]:
-        return (HEADS_FILE, PROBE_FILE) if self.slim else tuple(self.hashes)
+        return OWN_FILES if self.slim else tuple(self.hashes)
 
 
 def content_id(manifest: dict[str, Any]) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, compress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -68,22 +68,35 @@ class Answer:
 
 
 class Predictor:
-    """`preview` is the first pass of a bundle fitted with `--fast`. A GPU does without: it is rarely the bottleneck."""
+    """`preview` is the first pass of a bundle fitted with `--fast`. A GPU does without: it is rarely the bottleneck.
 
-    def __init__(self, bundle: Bundle, device: str = "auto", cores: int | None = None, gpu: int = 0) -> None:
+    A graph that one of `peers` has loaded is not loaded again.
+    """
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        device: str = "auto",
+        cores: int | None = None,
+        gpu: int = 0,
+        peers: Sequence["Predictor"] = (),
+    ) -> None:
         self.bundle = bundle
         self._main, self._rule = bundle.head("main"), bundle.rule
         self.labels = self._main.labels
-        # A borrowed graph has another task's head baked on, or none.
-        self.outputs = ["embedding"] if bundle.manifest.slim else ["embedding", "logits"]
-        self.image_encoder = ImageEncoder(bundle.encoder, device, cores, gpu)
+        loaded = (peer.image_encoder for peer in peers if peer.image_encoder.stands_for(bundle.encoder))
+        self.image_encoder: ImageEncoder = next(loaded, None) or ImageEncoder(bundle.encoder, device, cores, gpu)
         self.preprocessing = self.image_encoder.preprocessing
         self.embedder = Embedder.around(self.image_encoder)
         self._check_probe(self.image_encoder)
-        self.preview = None
+        self.preview: ImageEncoder | None = None
         if bundle.manifest.fast_margin is not None and self.image_encoder.device == "cpu":
-            self.preview = ImageEncoder(bundle.encoder, "cpu", cores, graph=PREVIEW)
+            loaded = (peer.preview for peer in peers if peer.preview and peer.preview.stands_for(bundle.encoder))
+            self.preview = next(loaded, None) or ImageEncoder(bundle.encoder, "cpu", cores, graph=PREVIEW)
             self._check_probe(self.preview)
+        # A borrowed graph has another task's head baked on, or none.
+        is_baked = all(each.encoder.folder == bundle.folder for each in (self.image_encoder, self.preview) if each)
+        self.outputs = ["embedding", "logits"] if is_baked else ["embedding"]
 
     def describe(self) -> str:
         return self.image_encoder.describe() + (" Fast mode is on." if self.preview else "")
@@ -118,13 +131,16 @@ class Predictor:
         """Takes what a graph gave for `outputs`."""
         logits = self._main.logits(embeddings) if logits is None else logits
         probabilities = softmax(logits.astype(np.float64), axis=1)
-        decisions, in_question = self._rule.decide(embeddings, probabilities), self._rule.in_question(probabilities)
+        decisions, best = self._rule.decide(embeddings, probabilities), logits.argmax(axis=1)
 
         def answer(row: int) -> Answer:
-            prediction = prediction_from(self.labels, logits[row])
-            unsettled = [self.labels[index] for index in np.flatnonzero(in_question[row]) if decisions[row] == "unsure"]
-            candidates = tuple(sorted(unsettled, key=prediction.scores.__getitem__, reverse=True))
-            return Answer(replace(prediction, decision=decisions[row], candidates=candidates), embeddings[row])
+            scores, candidates = dict(zip(self.labels, probabilities[row].tolist(), strict=True)), []
+            if decisions[row] == "unsure":
+                in_question = compress(self.labels, self._rule.in_question(probabilities[row : row + 1])[0])
+                candidates = sorted(in_question, key=scores.__getitem__, reverse=True)
+            return Answer(
+                Prediction(self.labels[best[row]], scores, decisions[row], tuple(candidates)), embeddings[row]
+            )
 
         return list(map(answer, range(len(logits))))
 
@@ -164,3 +180,20 @@ class Predictor:
             f"{self.bundle.folder}: the {encoder.precision} graph computes wrongly on this machine "
             f"({evidence}); fit it again with --precision fp32"
         )
+
+
+def predict_together(
+    pixels: Sequence[Array], asked: Sequence[Sequence[Predictor]], *, wide: bool = False, exact: bool = False
+) -> list[list[Answer]]:
+    """For each image, the answers of the predictors that it `asked`, from one pass of the encoder that they share."""
+    predictors = list(dict.fromkeys(chain.from_iterable(asked)))
+    if len(predictors) == 1:
+        return [[answer] for answer in predictors[0].predict(pixels, wide=wide, exact=exact)]
+    baked = max(predictors, key=lambda each: len(each.outputs))
+    outputs = baked.image_encoder.run(pixels, baked.outputs, wide=wide)
+    answers = {}
+    for predictor in predictors:
+        rows = [row for row, some in enumerate(asked) if predictor in some]
+        own = (output[rows] for output in (outputs if predictor is baked else outputs[:1]))
+        answers[predictor] = iter(predictor.answers(*own))
+    return [[next(answers[predictor]) for predictor in some] for some in asked]

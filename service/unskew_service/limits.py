@@ -10,11 +10,19 @@ MIB = 2**20
 MAX_IMAGE_BODY_BYTES = MAX_IMAGE_BYTES * 4 // 3 // MIB * MIB + 3 * MIB
 MAX_OTHER_BODY_BYTES = 4 * MIB
 MAX_HELD_BYTES = 256 * MIB
+# Beyond that, for the first MiB of each body, so that a few large uploads cannot shut out ordinary photos.
+SPARE_BYTES = 64 * MIB
+MAX_HEADER_BYTES = 2**16
+MAX_BATCH_IMAGES = 256
 MAX_LABELS = 1000
 MAX_EMBEDDING_INPUTS = 256
 # Far past what any encoder reads. It only spares the tokenizer.
 MAX_SENTENCE_LENGTH = 5000
+# A caller has this long for its headers, and for each further PROGRESS_BYTES of its body.
 SILENCE_SECONDS = 30
+PROGRESS_BYTES = 2**14
+# After SIGTERM, a caller has this long to finish sending.
+DRAIN_SECONDS = 15
 # This only ends a request that is stuck, and allows for 1,000 new labels on a CPU.
 REQUEST_SECONDS = 600
 
@@ -30,9 +38,13 @@ class Allowance:
         self._left = most
         self._what = what
 
-    def take(self, amount: int) -> None:
-        if amount > self._left:
+    def check(self, amount: int, spare: int = 0) -> None:
+        if amount > self._left + spare:
             raise BusyError(f"too many {self._what} are waiting; retry shortly")
+
+    def take(self, amount: int, spare: int = 0) -> None:
+        """`spare` is how far this taker may overdraw."""
+        self.check(amount, spare)
         self._left -= amount
 
     def give_back(self, amount: int) -> None:

@@ -7,7 +7,7 @@ from unskew.runtime.encoders import GPU_BATCH_SIZES
 PREDICTIONS = Counter(
     "unskew_predictions_total",
     "Images answered. `label` is empty where the caller chose the labels.",
-    ["model", "head", "label"],
+    ["task", "model", "head", "label"],
 )
 REQUESTS = Counter("unskew_requests_total", "Requests answered, health checks and scrapes aside.", ["route", "status"])
 REQUEST_SECONDS = Histogram(

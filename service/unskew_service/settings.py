@@ -1,5 +1,7 @@
 """The service's settings. They travel as UNSKEW_* variables, so `unskew serve` and `bentoml serve` read the same."""
 
+import json
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -14,7 +16,8 @@ S = TypeVar("S", bound=BaseSettings)
 class ServiceSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="UNSKEW_", env_ignore_empty=True, frozen=True)
 
-    bundle: Path | None = None
+    bundle: Annotated[tuple[Path, ...], NoDecode] = ()
+    watch: bool = False
     device: Literal["auto", "cpu", "cuda"] = "auto"
     host: str | None = None
     port: int | None = Field(default=None, ge=1, le=65535)
@@ -22,6 +25,20 @@ class ServiceSettings(BaseSettings):
     queue_depth: int = Field(default=128, ge=1)
     allowed_hosts: Annotated[frozenset[str], NoDecode] = frozenset()
     api_key: SecretStr | None = None
+    access_log: bool = False
+
+    @property
+    def slow_queue_depth(self) -> int:
+        """Slow kinds of request get part of the queue and a thread of their own, which leaves room to classify."""
+        return max(self.queue_depth // 4, 1)
+
+    @field_validator("bundle", mode="before")
+    @classmethod
+    def _paths(cls, paths: Any) -> Any:
+        """One path, or a JSON list: a path may hold any separator."""
+        if not isinstance(paths, str | Path):
+            return paths
+        return json.loads(paths) if isinstance(paths, str) and re.match(r'\s*\[\s*"', paths) else [paths]
 
     @field_validator("port", mode="before")
     @classmethod

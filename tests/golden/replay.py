@@ -67,6 +67,7 @@ def server_on(folder):
     port = free_port()
     flags = ["--host", "127.0.0.1", "--port", port, "--device", "cpu", "--store", f"sqlite:///{folder}/log.db"]
     environment = {
+        "XDG_STATE_HOME": str(folder / "state"),
         "BENTOML_HOME": str(folder / "bentoml"),
         "UNSKEW_LOG_EMBEDDINGS": "1",
         "UNSKEW_MIN_GROUP_SIZE": "2",

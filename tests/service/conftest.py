@@ -17,6 +17,7 @@ from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.rig import free_port
+from unskew.bundle import Bundle
 from unskew_service.api.assembly import build_api
 from unskew_service.api.context import Context
 from unskew_service.settings import ServiceSettings
@@ -44,7 +45,7 @@ class Server:
         return sum(each.value for each in self.samples() if each.name == name and labels.items() <= each.labels.items())
 
     def workers(self):
-        return [child for child in psutil.Process(self.process.pid).children() if child.status() != "zombie"]
+        return [child for child in psutil.Process(self.process.pid).children() if _is_worker(child)]
 
     def wait_for(self, condition):
         deadline = time.monotonic() + PATIENCE
@@ -69,6 +70,7 @@ def launch(tmp_path_factory):
         environment = {
             **os.environ,
             "BENTOML_HOME": str(folder / "bentoml"),
+            "XDG_STATE_HOME": str(folder / "state"),
             "UNSKEW_HOST": "127.0.0.1",
             "UNSKEW_PORT": str(free_port()),
             "UNSKEW_STORE": f"sqlite:///{folder}/log.db",
@@ -93,6 +95,12 @@ def launch(tmp_path_factory):
                 _stop(process)
 
     return run
+
+
+def _is_worker(process):
+    with suppress(psutil.NoSuchProcess):
+        return "--worker-id" in process.cmdline()
+    return False
 
 
 def _stop(process):
@@ -129,7 +137,7 @@ def in_process(tmp_path_factory):
         with pytest.MonkeyPatch.context() as patch:
             for name, value in env.items():
                 patch.setenv(name, value)
-            context = Context(ServiceSettings(bundle=bundle, device="cpu"), gpu=0)
+            context = Context([Bundle.open(bundle)], ServiceSettings(device="cpu"))
         with closing(context), TestClient(build_api(context)) as client:
             yield SimpleNamespace(client=client, store=env["UNSKEW_STORE"])
 

@@ -29,6 +29,8 @@ PREVIEW = "preview"
 _PRECISIONS = {"cpu": ("int8", "fp32", "fp16"), "cuda": ("fp16", "fp32")}
 # A few fixed shapes, because CUDA keeps memory and tuning for each shape that it has seen.
 GPU_BATCH_SIZES = (1, 4, 16, 64)
+# One image's matrices are too small to keep more threads busy.
+_MOST_CORES_AN_IMAGE = 8
 
 
 class GraphInfo(BaseModel, frozen=True):
@@ -94,7 +96,7 @@ class ImageEncoder:
     """An image graph, loaded on a device. Safe to call from several threads.
 
     On a CPU, most images a second come from `cores` callers side by side, each on one core; one image is quickest
-    `wide`, spread over all of them. `graph` names another graph than the device's best.
+    `wide`, spread over `wide_cores` of them. `graph` names another graph than the device's best.
     """
 
     def __init__(
@@ -105,6 +107,7 @@ class ImageEncoder:
         self.encoder = encoder
         self.preprocessing = encoder.info.preprocessing
         self.cores = cores or cpu_count()
+        self.wide_cores = min(self.cores, _MOST_CORES_AN_IMAGE)
         self._remark, self._graph = "", graph
         if device == "cuda" or (device == "auto" and runtime().cuda_is_installed()):
             try:
@@ -138,7 +141,19 @@ class ImageEncoder:
     def _wide_session(self) -> Graph:
         if self.device == "cuda" or self.cores == 1:
             return self._session
-        return runtime().cpu_graph(self.encoder.graph(self.name), self.cores)
+        return runtime().cpu_graph(self.encoder.graph(self.name), self.wide_cores)
+
+    @cached_property
+    def heatmap_graph(self) -> Graph:
+        """Just the layers after the tap, so it is small, and stays in fp32 on the CPU for any device."""
+        return runtime().cpu_graph(self.encoder.graph("heatmap"), threads=1)
+
+    def stands_for(self, other: Encoder) -> bool:
+        """Whether loading `other` on this device would give the same graph."""
+        mine, theirs = self.encoder.info, other.info
+        name = self._graph or f"image.{other.precision_on(self.device)}"
+        is_same = name == self.name and name in theirs.graphs and theirs.graphs[name].digest == mine.graphs[name].digest
+        return is_same and theirs.preprocessing == mine.preprocessing
 
     def describe(self) -> str:
         return f"Running on {self.device} at {self.precision}{self._remark}."

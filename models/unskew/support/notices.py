@@ -31,17 +31,24 @@ class _Stderr(logging.Handler):
         tqdm.write(self.format(record), file=sys.stderr)
 
 
+_STDERR = _Stderr()
+
+
 @contextmanager
 def shown_on_stderr() -> Iterator[None]:
     """For commands, whose stdout holds only results."""
-    handler, level, propagate = _Stderr(), _logger.level, _logger.propagate
+    handler, level, propagate = _STDERR, _logger.level, _logger.propagate
+    is_nested = handler in _logger.handlers
     _logger.addHandler(handler)
     _logger.setLevel(logging.INFO)
     _logger.propagate = False
+    # A library's `dictConfig` switches off the loggers that it finds.
+    _logger.disabled = False
     try:
         yield
     finally:
-        _logger.removeHandler(handler)
+        if not is_nested:
+            _logger.removeHandler(handler)
         _logger.setLevel(level)
         _logger.propagate = propagate
 
@@ -59,6 +66,6 @@ def progress(items: Iterable[T] | None, what: str, total: int | None = None, uni
     """Rate and ETA, once the work has lasted a moment: a bar on a command's terminal, else a notice now and then."""
     from tqdm import tqdm
 
-    on_terminal = any(isinstance(handler, _Stderr) for handler in _logger.handlers) and sys.stderr.isatty()
+    on_terminal = _STDERR in _logger.handlers and sys.stderr.isatty()
     style: dict[str, Any] = {"mininterval": 0.2} if on_terminal else {"mininterval": 10, "file": _BarAsNotices()}
     return cast("tqdm[T]", tqdm(items, desc=what, total=total, unit=unit, delay=2, smoothing=0.05, **style))

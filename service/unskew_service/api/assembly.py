@@ -9,7 +9,7 @@ from unskew import __version__
 from unskew_service.api.context import Context
 from unskew_service.api.embeddings import embedding_routes
 from unskew_service.api.errors import EXPECTED_ERRORS, error_reply
-from unskew_service.api.feedback import monitoring_router
+from unskew_service.api.feedback import monitoring_routes
 from unskew_service.api.huggingface import huggingface_routes
 from unskew_service.api.native import native_routes
 from unskew_service.api.page import page_routes
@@ -26,7 +26,7 @@ PAGE_PATHS = _ASSET_PATHS | {"/", "/docs", "/openapi.json", "/ui", "/ui/"}
 
 def build_api(context: Context) -> FastAPI:
     routers = [native_routes(context), huggingface_routes(context), embedding_routes(context)]
-    routers += [monitoring_router(lambda: context.monitor), page_routes(context)]
+    routers += [monitoring_routes(context), page_routes(context)]
     api = FastAPI(
         title="unskew",
         summary="Debiased zero-shot image classification.",

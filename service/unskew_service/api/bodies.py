@@ -1,12 +1,14 @@
 """Reading requests. FastAPI's own parsing gives a route one content type, and trusts the header to name it."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 from pydantic_core import from_json
-from starlette.datastructures import ImmutableMultiDict, UploadFile
+from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
 from unskew.errors import UnskewError, describe_invalid
@@ -58,11 +60,11 @@ def parse_json(body: bytes) -> dict[str, Any]:
     return document
 
 
-async def read_fields(request: Request, image_field: str) -> dict[str, Any]:
+async def read_fields(request: Request, image_field: str, max_files: int = 1) -> dict[str, Any]:
     """Gather the query's fields and the body's. A body that is neither a form nor JSON is the image itself."""
-    fields = _single_values(request.query_params)
+    fields = _single_values(request.query_params.multi_items())
     if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-        return fields | await _read_form(request)
+        return fields | await _read_form(request, max_files)
     body = await read_body(request)
     return fields | (parse_json(body) if _JSON_START.match(body) else {image_field: body})
 
@@ -94,16 +96,32 @@ def _inlined(node: Any, definitions: dict[str, Any]) -> Any:
     return {key: _inlined(value, definitions) for key, value in node.items()}
 
 
-async def _read_form(request: Request) -> dict[str, Any]:
-    async with request.form(max_files=1, max_fields=2 * MAX_LABELS, max_part_size=MAX_IMAGE_BODY_BYTES) as form:
-        fields = _single_values(form)
-        return {name: await value.read() if isinstance(value, UploadFile) else value for name, value in fields.items()}
+class _FormInMemory(MultiPartParser):
+    # The gate has bounded the body, and the temp folder may be full or gone.
+    spool_max_size = MAX_IMAGE_BODY_BYTES
 
 
-def _single_values(pairs: ImmutableMultiDict[str, Any]) -> dict[str, Any]:
+async def _read_form(request: Request, max_files: int) -> dict[str, Any]:
+    limits = {"max_files": max_files, "max_fields": 2 * MAX_LABELS, "max_part_size": MAX_IMAGE_BODY_BYTES}
+    try:
+        form = await _FormInMemory(request.headers, request.stream(), **limits).parse()
+    except MultiPartException as error:
+        is_too_long = max_files > 1 and error.message.startswith("Too many files")
+        raise HTTPException(413 if is_too_long else 400, error.message) from None
+    try:
+        return _single_values((name, _content(value)) for name, value in form.multi_items())
+    finally:
+        await form.close()
+
+
+def _content(value: UploadFile | str) -> bytes | str:
+    return value.file.read() if isinstance(value, UploadFile) else value
+
+
+def _single_values(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     """A repeated field becomes a list. An empty one, as a browser's form sends, is left out."""
     values: dict[str, list[Any]] = {}
-    for name, value in pairs.multi_items():
+    for name, value in pairs:
         if value != "":
             values.setdefault(name, []).append(value)
     return {name: each[0] if len(each) == 1 else each for name, each in values.items()}

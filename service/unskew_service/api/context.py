@@ -1,56 +1,104 @@
-"""What the routes of one worker share."""
+"""What the routes of one worker process share: the served tasks, by name."""
 
-import asyncio
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
 
-from unskew.predictor import Answer, Prediction
+from fastapi import HTTPException, Query
+
+from unskew.bundle import Bundle
+from unskew.errors import listed
+from unskew.predictor import Predictor
+from unskew.support.names import fold
 from unskew_service import metrics
 from unskew_service.api.fetching import Fetcher
-from unskew_service.inference.labels import ChosenHead
+from unskew_service.inference.labels import HeadChooser, shown
+from unskew_service.inference.sentences import SentenceCache
 from unskew_service.inference.worker import Worker, load_predictor
+from unskew_service.monitoring.keeper import LogKeeper
 from unskew_service.monitoring.monitor import Monitor
 from unskew_service.monitoring.settings import MonitorSettings
 from unskew_service.settings import ServiceSettings, from_environment
 
+TASK_MEANING = "A served task's name. By default, the first."
+TaskName = Annotated[str | None, Query(description=TASK_MEANING)]
+
+
+@dataclass(frozen=True, eq=False)
+class ServedTask:
+    """A request keeps the one that it began with, so a swap never gives it parts of two models."""
+
+    predictor: Predictor
+    worker: Worker
+    sentences: SentenceCache
+    heads: HeadChooser
+    monitor: Monitor
+
+    @property
+    def bundle(self) -> Bundle:
+        return self.predictor.bundle
+
+    @property
+    def name(self) -> str:
+        return self.bundle.task.name
+
 
 class Context:
-    def __init__(self, settings: ServiceSettings, gpu: int) -> None:
-        predictor = load_predictor(settings, gpu)
-        self.settings = settings
-        self.worker = Worker(predictor, settings)
+    def __init__(self, bundles: Sequence[Bundle], settings: ServiceSettings, gpu: int = 0) -> None:
+        self.settings, self._gpu = settings, gpu
         self.fetcher = Fetcher(settings.allowed_hosts)
-        self.monitor = Monitor(predictor, from_environment(MonitorSettings))
-        # Not the threads that serve feedback and scrapes, so that a flood of those cannot hold up answers.
-        self._log_writers = ThreadPoolExecutor(4, "log")
-        for label in predictor.labels:
-            # From zero, so that Prometheus sees the first prediction as an increase.
-            metrics.PREDICTIONS.labels(predictor.bundle.id, "main", label)
+        self._monitoring = from_environment(MonitorSettings)
+        self._keepers: dict[str, LogKeeper] = {}
+        self._tasks: dict[str, ServedTask] = {}
+        self.serve(bundles)
 
-    async def answer(self, image: bytes, chosen: ChosenHead, *, with_plain: bool = False) -> Answer:
-        """From fast mode's first pass only where neither another head nor the log will use the embedding."""
-        exact = with_plain or not chosen.is_main or self.monitor.settings.log_embeddings
-        return await self.worker.answer(image, exact=exact)
+    @property
+    def tasks(self) -> list[ServedTask]:
+        return list(self._tasks.values())
 
-    async def log(
-        self, answer: Answer, image: bytes, chosen: ChosenHead, id: str | None = None, attribute: str | None = None
-    ) -> dict[str, Any]:
-        """Log and count a prediction. Return its reply, which for a repeated id is the first one."""
-        scored = replace(answer, prediction=chosen.predict(answer))
-        writing = self._log_writers.submit(
-            self.monitor.record, scored, image, id=id, attribute=attribute, other_labels=not chosen.is_main
-        )
-        entry = await asyncio.wrap_future(writing)
-        label = answer.prediction.label if chosen.is_main else ""
-        metrics.PREDICTIONS.labels(self.worker.bundle.id, chosen.name, label).inc()
-        return reply_fields(entry.id, entry.model, chosen, entry.prediction)
+    def task(self, name: str | None = None) -> ServedTask:
+        tasks = self._tasks
+        if found := tasks.get(fold(name)) if name else next(iter(tasks.values())):
+            return found
+        served = listed(each.name for each in tasks.values())
+        raise HTTPException(404, f"there is no task {shown(name or '')}; the tasks are {served}")
+
+    def serve(self, bundles: Sequence[Bundle]) -> None:
+        """Load and warm what is new, beside the requests, and then switch to it in one step."""
+        folders = {bundle.encoder.folder for bundle in bundles}
+        # An encoder loads some graphs late, so it serves only while its folder is in use.
+        peers = [task for task in self.tasks if task.worker.encoder.encoder.folder in folders]
+        by_model = {task.bundle.id: task for task in peers}
+        # Those that hold an encoder come first, since their heads are baked onto it.
+        for bundle in sorted(bundles, key=lambda each: each.manifest.slim):
+            if bundle.id not in by_model:
+                by_model[bundle.id] = self._load(bundle, list(by_model.values()))
+        self._tasks = {fold(bundle.task.name): by_model[bundle.id] for bundle in bundles}
+
+    async def is_healthy(self) -> bool:
+        return all([await worker.is_healthy() for worker in {task.worker for task in self.tasks}])
 
     def close(self) -> None:
-        self.worker.close()
-        self.monitor.close()
+        for worker in {task.worker for task in self.tasks}:
+            worker.close()
+        for keeper in self._keepers.values():
+            keeper.close()
 
-
-def reply_fields(id: str, model: str, chosen: ChosenHead, prediction: Prediction) -> dict[str, Any]:
-    reply = {"id": id, **chosen.as_sent(prediction).to_dict(), "model": model, "head": chosen.name}
-    return reply if chosen.own_classes else reply | {"validated": False}
+    def _load(self, bundle: Bundle, peers: list[ServedTask]) -> ServedTask:
+        predictor = load_predictor(bundle, self.settings, self._gpu, [peer.predictor for peer in peers])
+        encoder = predictor.image_encoder
+        if worker := next((peer.worker for peer in peers if peer.worker.encoder is encoder), None):
+            worker.warm(predictor)
+        else:
+            worker = Worker(predictor, self.settings)
+        sentences = next((peer.sentences for peer in peers if peer.sentences.stands_for(bundle.encoder)), None)
+        if sentences is None:
+            sentences = SentenceCache(bundle.encoder, encoder.cores, self.settings.slow_queue_depth)
+        store = self._monitoring.store_url(bundle.task.name)
+        if store not in self._keepers:
+            self._keepers[store] = LogKeeper(store, self._monitoring)
+        for label in predictor.labels:
+            # From zero, so that Prometheus sees the first prediction as an increase.
+            metrics.PREDICTIONS.labels(bundle.task.name, bundle.id, "main", label)
+        monitor = Monitor(predictor, self._monitoring, self._keepers[store])
+        return ServedTask(predictor, worker, sentences, HeadChooser(bundle, sentences), monitor)

@@ -1,6 +1,5 @@
 """OpenAI's embeddings format, with infinity's `modality` for images."""
 
-import asyncio
 import base64
 from datetime import datetime
 from typing import Annotated, Any, Literal, get_args
@@ -12,13 +11,12 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from unskew.errors import UnskewError
 from unskew.support.arrays import Array, unit
-from unskew.support.parallel import chunks
+from unskew_service.api.answering import each_in_turn
 from unskew_service.api.bodies import json_body, not_blank, parse_json, read_body, validated
-from unskew_service.api.context import Context
+from unskew_service.api.context import TASK_MEANING, Context, ServedTask, TaskName
 from unskew_service.api.errors import OpenAIError, documented
 from unskew_service.api.fetching import is_data_uri, is_url
 from unskew_service.inference.labels import shown
-from unskew_service.inference.worker import Worker
 from unskew_service.limits import MAX_EMBEDDING_INPUTS
 
 ModelName = Literal["raw", "projected"]
@@ -35,6 +33,7 @@ class EmbeddingsRequest(BaseModel):
     modality: Literal["text", "image"] = "text"
     encoding_format: Literal["float", "base64"] | None = None
     dimensions: int | None = Field(default=None, description="Only the encoder's own number.")
+    task: str | None = Field(default=None, description=TASK_MEANING)
 
 
 class Embedding(BaseModel):
@@ -51,25 +50,26 @@ class Embeddings(BaseModel):
 
 
 def embedding_routes(context: Context) -> APIRouter:
-    router, worker = APIRouter(tags=["OpenAI"]), context.worker
-    manifest, main = worker.bundle.manifest, worker.bundle.head("main")
+    router = APIRouter(tags=["OpenAI"])
 
     @router.post("/embeddings", include_in_schema=False)
     @router.post(
         "/v1/embeddings",
         response_model=Embeddings,
-        responses=documented(400, 401, 413, 429, model=OpenAIError),
+        responses=documented(400, 401, 404, 413, 429, model=OpenAIError),
         openapi_extra=json_body(EmbeddingsRequest, {"model": "raw", "input": ["a photo of a cat"]}),
     )
-    async def embeddings(request: Request) -> Response:
+    async def embeddings(request: Request, task: TaskName = None) -> Response:
         """A unit vector for each sentence or image."""
         asked = validated(EmbeddingsRequest, parse_json(await read_body(request)))
+        served = context.task(asked.task or task)
+        manifest, main = served.bundle.manifest, served.bundle.head("main")
         if asked.dimensions not in (None, manifest.encoder.dimension):
             raise UnskewError(f"dimensions: this encoder gives {manifest.encoder.dimension}, and cannot give fewer")
         if asked.modality == "image":
-            vectors, matrix = await _embed_images(context, asked.input), main.image_matrix
+            vectors, matrix = await _embed_images(context, served, asked.input), main.image_matrix
         else:
-            vectors, matrix = await _embed_text(worker, asked), main.text_matrix
+            vectors, matrix = await _embed_text(served, asked), main.text_matrix
         if asked.model == "projected" and matrix is not None:
             vectors = vectors @ matrix.T
         data = [
@@ -79,46 +79,43 @@ def embedding_routes(context: Context) -> APIRouter:
         usage = {"prompt_tokens": 0, "total_tokens": 0}
         return JSONResponse({"object": "list", "model": asked.model, "data": data, "usage": usage})
 
-    common = {"object": "model", "created": int(datetime.fromisoformat(manifest.created).timestamp())}
-    listing = {name: {"id": name, "owned_by": "unskew"} | common for name in get_args(ModelName)}
+    def listing(task: str | None) -> dict[str, dict[str, Any]]:
+        created = int(datetime.fromisoformat(context.task(task).bundle.manifest.created).timestamp())
+        common = {"owned_by": "unskew", "object": "model", "created": created}
+        return {name: {"id": name} | common for name in get_args(ModelName)}
 
-    @router.get("/v1/models", responses=documented(401, model=OpenAIError))
-    async def models() -> dict[str, Any]:
+    @router.get("/v1/models", responses=documented(401, 404, model=OpenAIError))
+    async def models(task: TaskName = None) -> dict[str, Any]:
         """The names that /v1/embeddings takes."""
-        return {"object": "list", "data": list(listing.values())}
+        return {"object": "list", "data": list(listing(task).values())}
 
-    @router.get("/v1/models/raw", responses=documented(401, model=OpenAIError))
-    @router.get("/v1/models/projected", responses=documented(401, model=OpenAIError))
-    async def one_model(request: Request) -> dict[str, Any]:
+    @router.get("/v1/models/raw", responses=documented(401, 404, model=OpenAIError))
+    @router.get("/v1/models/projected", responses=documented(401, 404, model=OpenAIError))
+    async def one_model(request: Request, task: TaskName = None) -> dict[str, Any]:
         """One entry of /v1/models."""
-        return listing[request.url.path.rpartition("/")[2]]
+        return listing(task)[request.url.path.rpartition("/")[2]]
 
     return router
 
 
-async def _embed_text(worker: Worker, asked: EmbeddingsRequest) -> Array:
+async def _embed_text(task: ServedTask, asked: EmbeddingsRequest) -> Array:
     for index, text in enumerate(asked.input):
         if is_data_uri(text) or (is_url(text) and "modality" not in asked.model_fields_set):
             raise UnskewError(f'input {index} is a URI, not a sentence; to embed the image, send "modality": "image"')
     names = [f"input {index}, {shown(text)}," for index, text in enumerate(asked.input)]
-    return await worker.sentences.embed(asked.input, names)
+    return await task.sentences.embed(asked.input, names)
 
 
-async def _embed_images(context: Context, images: list[str]) -> Array:
+async def _embed_images(context: Context, task: ServedTask, images: list[str]) -> Array:
     async def embed(sent: str) -> Array:
         async with context.fetcher.content(sent) as image:
-            return (await context.worker.answer(image, exact=True)).embedding
+            return (await task.worker.answer(image, [task.predictor], exact=True))[0].embedding
 
-    encoder = context.worker.predictor.image_encoder
     vectors: list[Array] = []
-    # Only as many at once as fill the device, so that other callers' images go in between.
-    for chunk in chunks(images, max(encoder.batch_size, encoder.cores)):
-        for result in await asyncio.gather(*map(embed, chunk), return_exceptions=True):
-            if isinstance(result, UnskewError):
-                raise type(result)(f"input {len(vectors)}: {result}")
-            if isinstance(result, BaseException):
-                raise result
-            vectors.append(result)
+    for result in await each_in_turn(task.worker, embed, images):
+        if isinstance(result, UnskewError):
+            raise type(result)(f"input {len(vectors)}: {result}")
+        vectors.append(result)
     return np.stack(vectors)
 
 

@@ -17,7 +17,7 @@ EXPECTED_ERRORS = (HTTPException, BusyError, RequestValidationError, UnskewError
 _MEANINGS = {
     400: "The body or the image cannot be read.",
     401: "The API key is missing or wrong.",
-    404: "There is no such prediction or model.",
+    404: "There is no such prediction, task or model.",
     409: "The id was already used for another image.",
     413: "The body or the image is over a limit.",
     422: "A field is invalid, or the bundle lacks the part that it needs.",
@@ -54,13 +54,17 @@ def error_reply(path: str, error: Exception) -> JSONResponse:
     status, message = _status_and_message(error)
     if status == 422 and (path == "/" or path.startswith(_OPENAI_PATHS)):
         status = 400  # What both wire formats use, and what their clients raise BadRequestError for.
-    # A message may quote the caller, at any length and in any state of encoding.
-    message = message[:1000].encode(errors="replace").decode()
+    message = printable(message)
     body: BaseModel = Error(error=message)
     if path.startswith(_OPENAI_PATHS):
         kind = _OPENAI_TYPES.get(status, "invalid_request_error")
         body = OpenAIError(error=OpenAIProblem(message=message, type=kind, code=str(status)))
     return JSONResponse(body.model_dump(), status, error.headers if isinstance(error, HTTPException) else None)
+
+
+def printable(message: str) -> str:
+    """A message may quote the caller, at any length and in any state of encoding."""
+    return message[:1000].encode(errors="replace").decode()
 
 
 def _status_and_message(error: Exception) -> tuple[int, str]:
@@ -79,5 +83,5 @@ def _status_and_message(error: Exception) -> tuple[int, str]:
         case UnskewError():
             return 422, str(error)
         case ClientDisconnect():
-            return 400, "the caller hung up before the body was complete"
+            return 400, "the caller hung up before it had an answer"
     return 500, "the service failed; its log has the cause"

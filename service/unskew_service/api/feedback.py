@@ -1,21 +1,22 @@
 """`/v1/feedback` and `/v1/groups`."""
 
 import json
-from collections.abc import Callable
-from typing import Annotated, Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Annotated
 
-from fastapi import APIRouter, Depends, HTTPException, Query, Request
+from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 from unskew.errors import UnskewError
 from unskew.evaluation.metrics import Group
+from unskew_service.api.context import Context, TaskName
 from unskew_service.api.errors import documented
 from unskew_service.monitoring.database import StoreError
 from unskew_service.monitoring.decisions import Decisions
-from unskew_service.monitoring.entries import FeedbackOutcome, label_all
-from unskew_service.monitoring.monitor import Monitor
+from unskew_service.monitoring.entries import Feedback, FeedbackOutcome, label_all
 from unskew_service.monitoring.reports import Mix
 from unskew_service.monitoring.settings import MAX_DAYS
 
@@ -59,8 +60,7 @@ class LiveFigures(Accuracies):
     decisions: Decisions
 
 
-def monitoring_router(get_monitor: Callable[..., Any]) -> APIRouter:
-    """`get_monitor` is a FastAPI dependency that gives the worker's `Monitor`."""
+def monitoring_routes(context: Context) -> APIRouter:
     router = APIRouter(tags=["monitoring"])
 
     @router.post(
@@ -69,20 +69,21 @@ def monitoring_router(get_monitor: Callable[..., Any]) -> APIRouter:
         openapi_extra=_FEEDBACK_BODY,
         responses=documented(400, 401, 404, 413, 422, 503),
     )
-    async def feedback(request: Request, monitor: Annotated[Monitor, Depends(get_monitor)]) -> JSONResponse:
+    async def feedback(request: Request, task: TaskName = None) -> JSONResponse:
         """Give the true label of one prediction, or of a list of them."""
+        label = partial(context.task(task).monitor.label, only=True) if task else partial(_label_anywhere, context)
         # Parsed here, so that one bad item fails alone and the content type does not matter.
-        return await run_in_threadpool(_take_feedback, monitor, await request.body())
+        return await run_in_threadpool(_take_feedback, label, await request.body())
 
     @router.get("/v1/groups", response_model=LiveFigures, responses=documented(401, 404, 422, 503))
     def groups(
-        monitor: Annotated[Monitor, Depends(get_monitor)],
+        task: TaskName = None,
         model: Annotated[str | None, Query(description="Another model in the log than the served one.")] = None,
         days: Annotated[float | None, Query(gt=0, le=MAX_DAYS, description="Another window.")] = None,
     ) -> JSONResponse:
         """Accuracy per group, over the predictions that have feedback."""
         try:
-            return JSONResponse(monitor.report(model or None, days).to_dict())
+            return JSONResponse(context.task(task).monitor.report(model or None, days).to_dict())
         except StoreError as error:
             raise _store_down() from error
         except UnskewError as error:
@@ -91,7 +92,20 @@ def monitoring_router(get_monitor: Callable[..., Any]) -> APIRouter:
     return router
 
 
-def _take_feedback(monitor: Monitor, body: bytes) -> JSONResponse:
+def _label_anywhere(context: Context, items: Sequence[Feedback]) -> list[FeedbackOutcome]:
+    """An id that the default task does not know may be another's, in a store of its own."""
+    monitors = [task.monitor for task in context.tasks]
+    outcomes, asked = monitors[0].label(items), {monitors[0].keeper}
+    for monitor in monitors:
+        unknown = [index for index, outcome in enumerate(outcomes) if outcome.status == "unknown_id"]
+        if unknown and monitor.keeper not in asked:
+            asked.add(monitor.keeper)
+            for index, outcome in zip(unknown, monitor.label([items[index] for index in unknown]), strict=True):
+                outcomes[index] = outcome
+    return outcomes
+
+
+def _take_feedback(label: Callable[[Sequence[Feedback]], list[FeedbackOutcome]], body: bytes) -> JSONResponse:
     try:
         document = json.loads(body)
     except (ValueError, RecursionError) as error:
@@ -100,7 +114,7 @@ def _take_feedback(monitor: Monitor, body: bytes) -> JSONResponse:
     if len(items) > MAX_FEEDBACK_ITEMS:
         raise HTTPException(413, f"a list may have at most {MAX_FEEDBACK_ITEMS:,} items; send it in parts")
     try:
-        outcomes = label_all(items, monitor.label)
+        outcomes = label_all(items, label)
     except StoreError as error:
         raise _store_down() from error
     if isinstance(document, list):

@@ -3,13 +3,15 @@
 import asyncio
 import hashlib
 import hmac
+import io
 import time
-from collections.abc import Collection
-from contextlib import nullcontext
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, nullcontext
 
 from pydantic import SecretStr
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from unskew_service import limits, metrics
@@ -18,7 +20,9 @@ from unskew_service.api.errors import error_reply
 from unskew_service.limits import Allowance, BusyError
 
 _HEALTH_PATHS = frozenset({"/livez", "/healthz", "/readyz", "/health", "/metrics"})
-_MODEL_PATHS = frozenset({"/", "/v1/classify", "/v1/explain", "/v1/embeddings", "/embeddings", "/ui/picture"})
+_MODEL_PATHS = frozenset(
+    {"/", "/v1/classify", "/v1/classify/batch", "/v1/explain", "/v1/embeddings", "/embeddings", "/ui/picture"}
+)
 
 
 class Gate:
@@ -52,7 +56,7 @@ class Gate:
 
         try:
             await self._admit(scope, receive, noting_send)
-        except (HTTPException, BusyError) as refusal:
+        except (HTTPException, BusyError, ClientDisconnect) as refusal:
             await error_reply(path, refusal)(scope, receive, noting_send)
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -65,11 +69,18 @@ class Gate:
         runs_model = path in _MODEL_PATHS and scope["method"] == "POST"
         body = _Body(receive, self._memory, limits.MAX_IMAGE_BODY_BYTES if runs_model else limits.MAX_OTHER_BODY_BYTES)
         body.check_size(int(headers.get("content-length", 0)))
+        if runs_model:
+            # So that an overloaded worker is not sent a body for nothing.
+            self._queue.check(1)
         try:
-            with self._queue.one() if runs_model else nullcontext():
-                async with asyncio.timeout(limits.REQUEST_SECONDS):
+            async with asyncio.timeout(limits.REQUEST_SECONDS) as deadline:
+                # Only a request that has come in whole takes a place, so slow callers cannot fill the queue.
+                await body.read()
+                with self._queue.one() if runs_model else nullcontext(), body.ending_at_hang_up(deadline, runs_model):
                     await self._app(scope, body.receive, send)
         except TimeoutError:
+            if body.caller_has_gone:
+                raise ClientDisconnect from None
             raise HTTPException(504, f"there was no answer within {limits.REQUEST_SECONDS} s; try again") from None
         finally:
             self._memory.give_back(body.size)
@@ -86,27 +97,61 @@ class Gate:
 
 
 class _Body:
-    """Meters a body as it arrives, since a chunked one declares no length."""
+    """Meters a body as it arrives, since a chunked one declares no length, and then hands it on."""
 
     def __init__(self, receive: Receive, memory: Allowance, most: int) -> None:
         self._receive, self._memory, self._most = receive, memory, most
-        self._complete = False
+        self._content: bytes | None = None
         self.size = 0
+        self.caller_has_gone = False
 
     def check_size(self, size: int) -> None:
         if size > self._most:
             raise HTTPException(413, f"the body is over the limit of {self._most // limits.MIB} MiB; send less")
 
-    async def receive(self) -> Message:
+    async def read(self) -> None:
+        content, due, clock = io.BytesIO(), limits.PROGRESS_BYTES, asyncio.get_running_loop().time
         try:
-            # A caller who stalls would otherwise keep its place in the queue.
-            async with asyncio.timeout(None if self._complete else limits.SILENCE_SECONDS):
-                message = await self._receive()
+            async with asyncio.timeout(limits.SILENCE_SECONDS) as patience:
+                while await self._read_into(content):
+                    if self.size >= due:
+                        due = self.size + limits.PROGRESS_BYTES
+                        patience.reschedule(clock() + limits.SILENCE_SECONDS)
         except TimeoutError:
-            raise HTTPException(408, f"no part of the body came for {limits.SILENCE_SECONDS} s") from None
-        self._complete = not message.get("more_body")
-        arrived = len(message.get("body", b""))
-        self.check_size(self.size + arrived)
-        self._memory.take(arrived)
-        self.size += arrived
-        return message
+            cause = f"less than {limits.PROGRESS_BYTES // 1024} KiB of the body came in {limits.SILENCE_SECONDS} s"
+            raise HTTPException(408, cause, {"Connection": "close"}) from None
+        self._content = content.getvalue()
+
+    async def receive(self) -> Message:
+        if self._content is None:
+            return await self._receive()
+        content, self._content = self._content, None
+        return {"type": "http.request", "body": content}
+
+    @contextmanager
+    def ending_at_hang_up(self, deadline: asyncio.Timeout, is_wanted: bool) -> Iterator[None]:
+        """Work that still waits for its turn is dropped once nobody waits for its answer."""
+
+        async def watch() -> None:
+            await self._receive()
+            self.caller_has_gone = True
+            deadline.reschedule(0)
+
+        watcher = asyncio.create_task(watch()) if is_wanted else None
+        try:
+            yield
+        finally:
+            if watcher:
+                watcher.cancel()
+
+    async def _read_into(self, content: io.BytesIO) -> bool:
+        """Whether more is to come."""
+        message = await self._receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        arrived = message.get("body", b"")
+        size = self.size + len(arrived)
+        self.check_size(size)
+        self._memory.take(len(arrived), spare=limits.SPARE_BYTES if size <= limits.MIB else 0)
+        self.size += content.write(arrived)
+        return message.get("more_body", False)

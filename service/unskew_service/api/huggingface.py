@@ -8,8 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from unskew import __version__
 from unskew.decision import Decision
+from unskew_service.api.answering import Question, logged_reply, look_at
 from unskew_service.api.bodies import Labels, json_body, read_fields, validated
-from unskew_service.api.context import Context
+from unskew_service.api.context import TASK_MEANING, Context, TaskName
 from unskew_service.api.errors import documented
 from unskew_service.api.native import describe_model
 from unskew_service.api.schemas import GREY_PIXEL, Image
@@ -24,6 +25,7 @@ class Parameters(BaseModel):
     hypothesis_template: str | None = Field(
         default=None, max_length=MAX_SENTENCE_LENGTH, description="Words labels that are not the bundle's classes."
     )
+    task: str | None = Field(default=None, description=TASK_MEANING)
 
     @field_validator("hypothesis_template")
     @classmethod
@@ -61,35 +63,36 @@ class LabelScore(BaseModel):
 
 
 def huggingface_routes(context: Context) -> APIRouter:
-    router, worker = APIRouter(tags=["Hugging Face"]), context.worker
+    router = APIRouter(tags=["Hugging Face"])
 
     @router.post(
         "/",
         response_model=list[LabelScore],
-        responses=documented(400, 401, 413, 429),
+        responses=documented(400, 401, 404, 413, 429),
         openapi_extra=json_body(ZeroShotRequest, {"inputs": GREY_PIXEL}),
     )
-    async def zero_shot_image_classification(request: Request) -> Response:
+    async def zero_shot_image_classification(request: Request, task: TaskName = None) -> Response:
         """Every label's probability, best first."""
         asked = validated(ZeroShotRequest, await read_fields(request, "inputs"))
-        parameters = asked.parameters
-        chosen = await worker.heads.choose(parameters.candidate_labels, template=parameters.hypothesis_template)
+        parameters, served = asked.parameters, context.task(asked.parameters.task or task)
+        chosen = await served.heads.choose(parameters.candidate_labels, template=parameters.hypothesis_template)
+        question = Question(served, chosen)
         async with context.fetcher.content(asked.inputs) as image:
-            reply = await context.log(await context.answer(image, chosen), image, chosen)
+            reply = await logged_reply(question, await look_at(image, [question]))
         ranked = sorted(reply.pop("scores").items(), key=lambda pair: -pair[1])
         return JSONResponse([reply | {"label": label, "score": score} for label, score in ranked])
 
     @router.get("/health", responses=documented(503))
     async def health() -> dict[str, str]:
         """As /readyz, under the name that `InferenceClient.health_check` calls."""
-        if not await worker.is_healthy():
+        if not await context.is_healthy():
             raise HTTPException(503, "the model is not answering")
         return {"status": "ok"}
 
-    @router.get("/info", responses=documented(401))
-    async def info() -> dict[str, str]:
+    @router.get("/info", responses=documented(401, 404))
+    async def info(task: TaskName = None) -> dict[str, str]:
         """What `InferenceClient.get_endpoint_info` returns."""
-        model = describe_model(context)
+        model = describe_model(context, context.task(task))
         return {
             "model_id": model["task"]["name"],
             "model_sha": model["id"],

@@ -1,35 +1,88 @@
 """The service's own routes: classify, explain and model."""
 
+import asyncio
 import uuid
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
+from unskew.errors import UnskewError
+from unskew_service.api.answering import (
+    Question,
+    Reply,
+    Seen,
+    each_in_turn,
+    logged_replies,
+    logged_reply,
+    look_at,
+    reply_fields,
+    sha256_of,
+)
 from unskew_service.api.bodies import read_fields, validated
-from unskew_service.api.context import Context, reply_fields
-from unskew_service.api.errors import documented
-from unskew_service.api.schemas import Classified, ClassifyRequest, Explained, ExplainRequest, image_request
+from unskew_service.api.context import Context, ServedTask, TaskName
+from unskew_service.api.errors import documented, printable
+from unskew_service.api.schemas import (
+    BatchRequest,
+    BatchResults,
+    ByTask,
+    Classified,
+    ClassifyRequest,
+    Explained,
+    ExplainRequest,
+    Options,
+    image_request,
+    one_image,
+)
+from unskew_service.limits import MAX_BATCH_IMAGES
 
-_REFUSALS = documented(400, 401, 409, 413, 422, 429)
+_REFUSALS = documented(400, 401, 404, 409, 413, 422, 429)
 
 
 def native_routes(context: Context) -> APIRouter:
-    router, worker = APIRouter(prefix="/v1", tags=["unskew"]), context.worker
+    router = APIRouter(prefix="/v1", tags=["unskew"])
+
+    async def questions_of(asked: Options) -> list[Question]:
+        names: Sequence[str | None] = asked.task if isinstance(asked.task, list) else [asked.task]
+        tasks = {task.name: task for task in map(context.task, names)}
+        return [await Question.of(task, asked.labels, with_plain=asked.plain) for task in tasks.values()]
 
     @router.post(
-        "/classify", response_model=Classified, responses=_REFUSALS, openapi_extra=image_request(ClassifyRequest)
+        "/classify",
+        response_model=Classified | ByTask,
+        responses=_REFUSALS,
+        openapi_extra=image_request(ClassifyRequest),
     )
     async def classify(request: Request) -> Response:
-        """Classify one image."""
+        """Classify one image, for one task or for several."""
         asked = validated(ClassifyRequest, await read_fields(request, "image"))
-        chosen = await worker.heads.choose(asked.labels)
-        plain = await worker.heads.choose(asked.labels, plain=True) if asked.plain else None
+        questions = await questions_of(asked)
         async with context.fetcher.content(asked.image) as image:
-            answer = await context.answer(image, chosen, with_plain=asked.plain)
-            reply = await context.log(answer, image, chosen, asked.id, asked.attribute)
-        return JSONResponse(reply | {"plain": plain.as_sent(plain.predict(answer)).to_dict()} if plain else reply)
+            seen = await look_at(image, questions, asked.id, asked.attribute)
+        (reply,) = await _replies(asked, questions, [seen])
+        if isinstance(reply, UnskewError):
+            raise reply
+        return JSONResponse(reply)
+
+    @router.post(
+        "/classify/batch", response_model=BatchResults, responses=_REFUSALS, openapi_extra=image_request(BatchRequest)
+    )
+    async def classify_batch(request: Request) -> Response:
+        """Classify a list of images. The results are in its order, and a bad image fails alone."""
+        asked = validated(BatchRequest, await read_fields(request, "image", MAX_BATCH_IMAGES))
+        questions = await questions_of(asked)
+
+        async def look(item: tuple[Any, str | None, str | None]) -> Seen:
+            async with context.fetcher.content(one_image(item[0])) as image:
+                return await look_at(image, questions, *item[1:])
+
+        seen = await each_in_turn(questions[0].task.worker, look, asked.items())
+        replies = iter(await _replies(asked, questions, [each for each in seen if isinstance(each, Seen)]))
+        results = [next(replies) if isinstance(each, Seen) else each for each in seen]
+        shown = [{"error": printable(str(each))} if isinstance(each, UnskewError) else each for each in results]
+        return JSONResponse({"results": shown})
 
     @router.post(
         "/explain",
@@ -40,40 +93,57 @@ def native_routes(context: Context) -> APIRouter:
     async def explain(request: Request) -> Response:
         """Classify one image and map what speaks for the answer. With `Accept: image/png`, paint the map over it."""
         asked = validated(ExplainRequest, await read_fields(request, "image"))
-        chosen = await worker.heads.choose(asked.labels, plain=asked.plain)
-        target = worker.heads.find(chosen, asked.target) if asked.target else None
+        task = context.task(asked.task)
+        chosen = await task.heads.choose(asked.labels, plain=asked.plain)
+        target = task.heads.find(chosen, asked.target) if asked.target else None
         paint = _prefers_png(request.headers.get("accept", ""))
         async with context.fetcher.content(asked.image) as image:
-            explained = await worker.explain(image, chosen.head, target, paint=paint)
+            explained = await task.worker.explain(image, task.predictor, chosen.head, target, paint=paint)
             explanation, prediction_id = explained.explanation, asked.id or uuid.uuid4().hex
             if not asked.plain:
-                await context.log(explanation.answer, image, chosen, prediction_id, asked.attribute)
+                question = Question(task, chosen)
+                seen = Seen({question: explanation.answer}, await sha256_of(image), prediction_id, asked.attribute)
+                await logged_reply(question, seen)
         # Never the logged answer to a repeated id: the map is this model's.
-        reply = reply_fields(prediction_id, worker.bundle.id, chosen, chosen.predict(explanation.answer))
+        reply = reply_fields(prediction_id, task.bundle.id, chosen, chosen.predict(explanation.answer))
         if explained.png is not None:
             headers = {f"X-Unskew-{name.title()}": quote(reply[name]) for name in ("id", "label", "decision", "model")}
             return Response(explained.png, media_type="image/png", headers=headers)
         where = {"heatmap": explanation.heatmap.tolist(), "box": explained.box}
         return JSONResponse(reply | {"target": chosen.spellings[explanation.target]} | where)
 
-    @router.get("/model", responses=documented(401))
-    async def model() -> dict[str, Any]:
-        """The bundle's manifest, its classes and keywords, and the device and precision in use."""
-        return describe_model(context)
+    @router.get("/model", responses=documented(401, 404))
+    async def model(task: TaskName = None) -> dict[str, Any]:
+        """The bundle's manifest, its classes and keywords, the device and precision in use, and the served tasks."""
+        return describe_model(context, context.task(task))
 
     return router
 
 
-def describe_model(context: Context) -> dict[str, Any]:
-    bundle, encoder = context.worker.bundle, context.worker.predictor.image_encoder
-    return bundle.manifest.model_dump(mode="json") | {
+async def _replies(asked: Options, questions: list[Question], images: list[Seen]) -> list[Reply | UnskewError]:
+    """For each image, its one answer, or all of them by name if a list of tasks was asked for."""
+    if not isinstance(asked.task, list):
+        return await logged_replies(questions[0], images)
+    by_task = await asyncio.gather(*(logged_replies(question, images) for question in questions))
+    names = [question.task.name for question in questions]
+    return [
+        next((each for each in replies if isinstance(each, UnskewError)), None)
+        or {"tasks": dict(zip(names, replies, strict=True))}
+        for replies in zip(*by_task, strict=True)
+    ]
+
+
+def describe_model(context: Context, task: ServedTask) -> dict[str, Any]:
+    bundle, encoder = task.bundle, task.predictor.image_encoder
+    return bundle.manifest.model_dump(mode="json", exclude={"slim"}) | {
         "model": bundle.id,
         "classes": list(bundle.task.labels),
         "device": encoder.device,
         "precision": encoder.precision,
-        "fast": context.worker.predictor.preview is not None,
+        "fast": task.predictor.preview is not None,
         "workers": context.settings.workers,
         "cores_per_worker": encoder.cores,
+        "tasks": [each.name for each in context.tasks],
     }
 
 

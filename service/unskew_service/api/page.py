@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from unskew_service.api.bodies import read_body
-from unskew_service.api.context import Context
+from unskew_service.api.context import Context, TaskName
 
 _PICTURE_SIDE = 640
 
@@ -23,19 +23,19 @@ def page_routes(context: Context) -> APIRouter:
         return HTMLResponse(page, headers=page_headers)
 
     @router.get("/ui/")
-    async def ui_as_folder() -> Response:
+    async def ui_as_folder(request: Request) -> Response:
         # Relative, as the page's own addresses are, so that it works behind a proxy's prefix.
-        return RedirectResponse("../ui")
+        return RedirectResponse(f"../ui?{request.url.query}".removesuffix("?"))
 
     @router.post("/ui/picture")
-    async def picture(request: Request) -> dict[str, object]:
+    async def picture(request: Request, task: TaskName = None) -> dict[str, object]:
         """The photo as the model sees it, since browsers read fewer formats and turn some of them differently.
 
         The id follows from the content, so that a photo counts once for a model however often it is dropped.
         """
-        image = await read_body(request)
-        url, size, digest = await context.worker.preview(image, _PICTURE_SIDE)
-        return {"id": f"ui-{context.worker.bundle.id[:8]}-{digest[:16]}", "url": url, "size": size}
+        image, served = await read_body(request), context.task(task)
+        url, size, digest = await served.worker.preview(image, _PICTURE_SIDE)
+        return {"id": f"ui-{served.bundle.id[:8]}-{digest[:16]}", "url": url, "size": size}
 
     return router
 

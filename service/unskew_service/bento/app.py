@@ -11,7 +11,8 @@ from pydantic import BaseModel
 
 from unskew_service.bento.image import ServingImage
 from unskew_service.bento.placement import gpu_count, gpu_of_worker
-from unskew_service.bento.preflight import preflight
+from unskew_service.bento.supervisor import supervise
+from unskew_service.bento.worker import mark_started, scraped_metrics, start_worker
 from unskew_service.settings import ServiceSettings, from_environment
 
 if TYPE_CHECKING:
@@ -23,20 +24,24 @@ usage_stats.do_not_track.cache_clear()
 # NumPy only multiplies small matrices here, and would start a thread for each of the host's cores to do it.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+# The first never cancels its timers, so each request would hold 5 kB until its time ran out. The gate has its own.
+_NEEDLESS_MIDDLEWARE = {"TimeoutMiddleware", "ContextMiddleware"}
+# Together, these cost a request more than all else that the service does beside the model.
+_REPORTING_MIDDLEWARE = {"RunnerTrafficMetricsMiddleware", "OpenTelemetryMiddleware", "AccessLogMiddleware"}
+
 
 class BuildArguments(BaseModel):
-    """What a bento remembers from its build. `bundle` is relative to its source folder."""
+    """What a bento remembers from its build. `shelf` holds its bundles, and is relative to its source folder."""
 
     gpus: int = 0
-    bundle: str | None = None
+    shelf: str | None = None
 
 
 def _settings() -> ServiceSettings:
     settings, built = from_environment(ServiceSettings), bentoml.use_arguments(BuildArguments)
     device = "cuda" if built.gpus and "device" not in settings.model_fields_set else settings.device
-    bundle = settings.bundle or (Path(__file__).parents[2] / built.bundle if built.bundle else None)
     workers = settings.workers or max(gpu_count(device), 1)
-    return settings.model_copy(update={"device": device, "bundle": bundle, "workers": workers})
+    return settings.model_copy(update={"device": device, "workers": workers})
 
 
 settings = _settings()
@@ -45,24 +50,20 @@ _gpus = max(gpu_count(settings.device), bentoml.use_arguments(BuildArguments).gp
 
 @cache
 def _context() -> "Context":
-    from unskew_service.api.context import Context
-
-    return Context(settings, gpu_of_worker(bentoml.server_context.worker_index or 1, gpu_count(settings.device)))
+    return start_worker(settings, gpu_of_worker(bentoml.server_context.worker_index or 1, gpu_count(settings.device)))
 
 
 class _GatedService(bentoml.Service[Any]):  # type: ignore[misc]
     def to_asgi(self, is_main: bool = True) -> Any:
         """Mount the routes, and put the gate outside BentoML's own middleware."""
-        from bentoml._internal.server.http.traffic import TimeoutMiddleware
-
         from unskew_service.api.assembly import build_api, served_paths
         from unskew_service.api.gate import Gate
 
         api = build_api(_context())
         self.mount_asgi_app(api)
         app = super().to_asgi(is_main)
-        # It never cancels its timers, so each request would hold 5 kB until its time ran out. The gate has its own.
-        app.user_middleware = [each for each in app.user_middleware if each.cls is not TimeoutMiddleware]
+        dropped = _NEEDLESS_MIDDLEWARE if settings.access_log else _NEEDLESS_MIDDLEWARE | _REPORTING_MIDDLEWARE
+        app.user_middleware = [each for each in app.user_middleware if each.cls.__name__ not in dropped]
         return Gate(app, served_paths(api), settings.api_key, settings.queue_depth)
 
 
@@ -85,23 +86,21 @@ class Unskew:
     @bentoml.on_deployment
     @staticmethod
     def check() -> None:
-        """Runs once, in the supervisor, whose environment the workers inherit."""
-        os.environ |= {"UNSKEW_DEVICE": settings.device, "UNSKEW_WORKERS": str(settings.workers)}
-        if settings.bundle:
-            # Resolved now, so that a worker replaced after a link was switched still serves the same model.
-            os.environ["UNSKEW_BUNDLE"] = str(settings.bundle.resolve())
-        # With this set, BentoML leaves a dead worker dead, while the others go on passing the health checks.
-        os.environ.pop("BENTOML_CONTAINERIZED", None)
-        preflight()
+        shelf = bentoml.use_arguments(BuildArguments).shelf
+        supervise(settings, Path(__file__).parents[2] / shelf if shelf else None)
+
+    @bentoml.on_startup
+    def report_start(self) -> None:
+        mark_started()
 
     @bentoml.on_shutdown
     def close(self) -> None:
         _context().close()
 
     def __metrics__(self, content: str) -> str:
-        return content + _context().monitor.metrics()
+        return content + scraped_metrics(_context())
 
     async def __is_ready__(self) -> bool:
-        return await _context().worker.is_healthy()
+        return await _context().is_healthy()
 
     __is_alive__ = __is_ready__

@@ -1,9 +1,10 @@
-"""Building a bento from a bundle and the installed packages, with no checkout and no network."""
+"""Building a bento from bundles and the installed packages, with no checkout and no network."""
 
 import logging
 import re
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import bentoml
@@ -11,38 +12,40 @@ import bentoml
 import unskew
 import unskew_service
 from unskew.bundle import Bundle
-from unskew.errors import UnskewError
+from unskew.errors import UnskewError, listed
+from unskew_service.supervision.shelf import Shelf, open_together
 
-_BUNDLE_FOLDER = "bundle"
+_SHELF_FOLDER = "bundles"
 
 
-def build_bento(path: Path, *, gpu: bool) -> bentoml.Bento:
-    bundle = Bundle.open(path)
-    if gpu and bundle.encoder.precision_on("cuda") is None:
-        raise UnskewError(
-            f"{path}: an int8-only bundle cannot run on CUDA; "
-            "fit it again with `unskew fit TASK --out BUNDLE --precision auto`"
-        )
+def build_bento(paths: Sequence[Path], *, gpu: bool) -> bentoml.Bento:
+    """It is named and labelled after the first bundle."""
+    bundles = open_together(paths)
+    for bundle in bundles:
+        if gpu and bundle.encoder.precision_on("cuda") is None:
+            raise UnskewError(
+                f"{bundle.folder}: an int8-only bundle cannot run on CUDA; "
+                "fit it again with `unskew fit TASK --out BUNDLE --precision auto`"
+            )
     # BentoML warns of every file over 10 MiB, and a bundle's graphs are meant to be there.
     logging.getLogger("bentoml").setLevel(logging.ERROR)
+    models = listed(f"model {bundle.id}" for bundle in bundles)
     with tempfile.TemporaryDirectory(prefix="unskew-package-") as folder:
-        _gather(bundle, Path(folder))
+        _gather(bundles, Path(folder))
         return bentoml.build(
             "unskew_service.bento.app:Unskew",
-            name=_name(bundle.task.name, gpu),
-            description=f"unskew {unskew.__version__} with model {bundle.id}. A running service has /docs.",
-            labels={"model": bundle.id},
+            name=_name(bundles[0].task.name, gpu),
+            description=f"unskew {unskew.__version__} with {models}. A running service has /docs.",
+            labels={"model": bundles[0].id},
             build_ctx=folder,
-            args={"bundle": _BUNDLE_FOLDER, "gpus": int(gpu)},
+            args={"shelf": _SHELF_FOLDER, "gpus": int(gpu)},
         )
 
 
-def _gather(bundle: Bundle, context: Path) -> None:
+def _gather(bundles: Sequence[Bundle], context: Path) -> None:
     for package in (unskew, unskew_service):
         shutil.copytree(package.__path__[0], context / package.__name__, ignore=shutil.ignore_patterns("__pycache__"))
-    bundle.copy_to(context / _BUNDLE_FOLDER)
-    if bundle.manifest.slim:
-        bundle.encoder.export_to(context / "encoder")
+    Shelf(context / _SHELF_FOLDER).stock(bundles)
 
 
 def _name(task_name: str, gpu: bool) -> str:

@@ -2,10 +2,10 @@
 
 import os
 import socket
-import tempfile
 
 from unskew.errors import UnskewError
 from unskew_service.settings import ServiceSettings, from_environment
+from unskew_service.supervision.state import state_folder
 
 
 def launch() -> None:
@@ -15,8 +15,8 @@ def launch() -> None:
     os.environ["UNSKEW_HOST"] = host = _free_address(settings.host or "127.0.0.1", port)
     os.environ["UNSKEW_PORT"] = str(port)
     # BentoML keeps its workers' metrics in its home and wipes them at start, so two services must not share one.
-    with tempfile.TemporaryDirectory(prefix="unskew-serve-", ignore_cleanup_errors=True) as home:
-        os.environ["BENTOML_HOME"] = home
+    with state_folder() as state:
+        os.environ["BENTOML_HOME"] = str(state / "bentoml")
         import bentoml
 
         from unskew_service.bento.app import Unskew

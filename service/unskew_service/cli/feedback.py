@@ -15,7 +15,7 @@ from unskew.cli.options import PATH, print_json
 @click.argument("table", type=PATH)
 @click.option("--url", help="The service to send to. Its key is read from UNSKEW_API_KEY.")
 @click.option("--store", metavar="URL", help="Write straight to this store; by default, UNSKEW_STORE.")
-@click.option("--task", metavar="NAME", help="With a store in which several tasks have used the same ids.")
+@click.option("--task", metavar="NAME", help="The task that the labels are for, where there are several.")
 @options.columns
 @options.as_json
 def feedback(
@@ -31,14 +31,12 @@ def feedback(
 
     if url and store:
         raise click.UsageError("give --url or --store, not both")
-    if url and task:
-        raise click.UsageError("--task goes with --store; a service knows its own task")
     store = store or os.environ.get("UNSKEW_STORE")
     if not (url or store):
         raise click.UsageError("say where the labels go: --url http://HOST:PORT, or --store URL")
     statuses: Counter[str] = Counter()
     refused = []
-    with to_service(url) if url else to_store(store or "", task) as receiver:
+    with to_service(url, task) if url else to_store(store or "", task) as receiver:
         for place, outcome in send_file(table, receiver, columns):
             statuses[outcome.status] += 1
             if outcome.error:

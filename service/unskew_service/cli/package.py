@@ -10,16 +10,16 @@ from unskew.cli.options import PATH
 
 
 @click.command()
-@click.argument("bundle", type=PATH)
+@click.argument("bundles", metavar="BUNDLE...", type=PATH, nargs=-1, required=True)
 @click.option("--gpu", is_flag=True, help="Ask for a GPU, and install the CUDA runtime in place of the CPU one.")
 @options.as_json
-def package(bundle: Path, gpu: bool, as_json: bool) -> None:
-    """Build a bento that holds a bundle, ready for `bentoml containerize`."""
+def package(bundles: tuple[Path, ...], gpu: bool, as_json: bool) -> None:
+    """Build a bento that holds the bundles, ready for `bentoml containerize`."""
     os.environ["BENTOML_DO_NOT_TRACK"] = "true"
     from unskew.support.notices import notice
     from unskew_service.bento.building import build_bento
 
-    bento = build_bento(bundle, gpu=gpu)
+    bento = build_bento(bundles, gpu=gpu)
     if as_json:
         options.print_json({"tag": str(bento.tag), "path": bento.path})
     else:

@@ -31,6 +31,10 @@ class SentenceCache:
     def __len__(self) -> int:
         return len(self._vectors)
 
+    def stands_for(self, other: Encoder) -> bool:
+        graphs = self._encoder.info.graphs
+        return other.folder == self._encoder.folder and ("text" in graphs) == ("text" in other.info.graphs)
+
     async def embed(self, sentences: Sequence[str], names: Sequence[str]) -> Array:
         """Unit vectors of shape (sentences, d). An error about a sentence calls it by its entry in `names`."""
         found = {sentence: self._vectors[sentence] for sentence in sentences if sentence in self._vectors}

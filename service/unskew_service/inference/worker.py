@@ -1,26 +1,24 @@
-"""One worker process's model and the threads around it: what every route answers with."""
+"""A loaded encoder and the threads around it: what every route answers with."""
 
 import asyncio
 import hashlib
 import io
+import weakref
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from unskew.bundle import Bundle
 from unskew.data.images import LargeImageError, data_url, decode, passing_large_on
-from unskew.errors import UnskewError
 from unskew.head import Head
 from unskew.heatmaps import OVERLAY_SIDE, Attribution, Explainer, overlay
 from unskew.predictor import Answer, Predictor
 from unskew.support.arrays import Array
 from unskew.support.parallel import cpu_count
-from unskew_service.inference.labels import HeadChooser
 from unskew_service.inference.scheduler import Scheduler
-from unskew_service.inference.sentences import SentenceCache
 from unskew_service.limits import Allowance
 from unskew_service.settings import ServiceSettings
 
@@ -34,43 +32,43 @@ class Explained:
     png: bytes | None
 
 
-def load_predictor(settings: ServiceSettings, gpu: int = 0) -> Predictor:
-    if settings.bundle is None:
-        raise UnskewError("there is no bundle to serve: set UNSKEW_BUNDLE, or run `unskew serve BUNDLE`")
+def load_predictor(
+    bundle: Bundle, settings: ServiceSettings, gpu: int = 0, peers: Sequence[Predictor] = ()
+) -> Predictor:
     cores = max(cpu_count() // (settings.workers or 1), 1)
-    return Predictor(Bundle.open(settings.bundle), settings.device, cores, gpu)
+    return Predictor(bundle, settings.device, cores, gpu, peers)
 
 
 class Worker:
-    def __init__(self, predictor: Predictor, settings: ServiceSettings) -> None:
-        self.predictor = predictor
-        self.bundle = predictor.bundle
-        cores = predictor.image_encoder.cores
-        # Slow kinds of request get part of the queue and a thread of their own, which leaves room to classify.
-        share = max(settings.queue_depth // 4, 1)
-        self.sentences = SentenceCache(self.bundle.encoder, cores, share)
-        self.heads = HeadChooser(self.bundle, self.sentences)
-        self._explanations = Allowance(share, "explanations")
+    """It answers for every predictor on the image encoder of `first`."""
+
+    def __init__(self, first: Predictor, settings: ServiceSettings) -> None:
+        self.encoder = first.image_encoder
+        self._explanations = Allowance(settings.slow_queue_depth, "explanations")
         self._painter = ThreadPoolExecutor(1, "explain")
-        self._decoders = ThreadPoolExecutor(cores, "decode")
+        self._decoders = ThreadPoolExecutor(self.encoder.cores, "decode")
         self._large_decoder = ThreadPoolExecutor(1, "decode-large")
-        self._scheduler = Scheduler(predictor)
-        preprocessing = predictor.preprocessing
-        self._blank = np.zeros((preprocessing.height, preprocessing.width, 3), np.uint8)
-        # A lone image runs on a session of its own, which the first caller should not wait for.
-        self._scheduler.predict(self._blank).result()
+        self._scheduler = Scheduler(self.encoder)
+        # The worker of a replaced encoder goes when its last request has ended.
+        weakref.finalize(self, self._scheduler.stop)
+        self._preprocessing = first.preprocessing
+        self._blank = np.zeros((first.preprocessing.height, first.preprocessing.width, 3), np.uint8)
+        self.warm(first)
 
-    async def answer(self, image: bytes, *, exact: bool = False) -> Answer:
+    def warm(self, predictor: Predictor) -> None:
+        """A lone image runs on a session of its own, which the first caller should not wait for."""
+        self._scheduler.predict(self._blank, [predictor]).result()
+        self._witness = predictor
+
+    async def answer(self, image: bytes, predictors: Sequence[Predictor], *, exact: bool = False) -> list[Answer]:
         """Decode in full first, so that a bad image never reaches a batch."""
-        pixels = await self._pixels(image)
-        if exact and self.predictor.preview:
-            turn = self._scheduler.run_alone(lambda wide: self.predictor.predict([pixels], wide=wide, exact=True)[0])
-            return await asyncio.wrap_future(turn)
-        return await asyncio.wrap_future(self._scheduler.predict(pixels))
+        return await asyncio.wrap_future(self._scheduler.predict(await self._pixels(image), predictors, exact=exact))
 
-    async def explain(self, image: bytes, head: Head, target: str | None, *, paint: bool) -> Explained:
+    async def explain(
+        self, image: bytes, predictor: Predictor, head: Head, target: str | None, *, paint: bool
+    ) -> Explained:
         with self._explanations.one():
-            explainer, pixels, box = await asyncio.wrap_future(self._painter.submit(self._prepare, image))
+            explainer, pixels, box = await asyncio.wrap_future(self._painter.submit(_prepare, predictor, image))
             turn = self._scheduler.run_alone(lambda wide: explainer.explain(pixels, head, target, wide=wide))
             explanation = await asyncio.wrap_future(turn)
             if not paint:
@@ -92,7 +90,7 @@ class Worker:
         """A failed run may have been one image's fault or the device's, so try the device again."""
         if self._scheduler.alive and self._scheduler.last_run_failed:
             with suppress(Exception):
-                await asyncio.wrap_future(self._scheduler.predict(self._blank))
+                await asyncio.wrap_future(self._scheduler.predict(self._blank, [self._witness]))
         return self._scheduler.alive and not self._scheduler.last_run_failed
 
     def close(self) -> None:
@@ -100,20 +98,17 @@ class Worker:
 
     async def _pixels(self, image: bytes) -> Array:
         """Large images queue for a thread of their own, so that no number of them holds up a small one."""
-        load = self.predictor.preprocessing.load
+        load = self._preprocessing.load
         try:
             return await asyncio.wrap_future(self._decoders.submit(passing_large_on()(load), image))
         except LargeImageError:
             return await asyncio.wrap_future(self._large_decoder.submit(load, image))
 
-    @cached_property
-    def _explainer(self) -> Explainer:
-        return Explainer(self.predictor)
 
-    def _prepare(self, image: bytes) -> tuple[Explainer, Array, Box]:
-        preprocessing = self.predictor.preprocessing
-        picture = preprocessing.decode(image)
-        return self._explainer, preprocessing.pixels(picture), preprocessing.box(picture.size)
+def _prepare(predictor: Predictor, image: bytes) -> tuple[Explainer, Array, Box]:
+    preprocessing = predictor.preprocessing
+    picture = preprocessing.decode(image)
+    return Explainer(predictor), preprocessing.pixels(picture), preprocessing.box(picture.size)
 
 
 def _paint(image: bytes, box: Box, heatmap: Array) -> bytes:

@@ -23,7 +23,7 @@ class AttributeGroups:
         key = fold(value)
         while key not in self._spellings and self._free_slots != []:
             if self._free_slots:
-                claim = upsert(self._connection, attribute_slots).on_conflict_do_nothing()
+                claim = upsert(self._connection.dialect.name, attribute_slots).on_conflict_do_nothing()
                 self._connection.execute(claim, {"model": self._model, "slot": self._free_slots[0], "value": value})
             # Another writer may have won the slot, with this value or another.
             self._read_slots()

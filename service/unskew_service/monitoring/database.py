@@ -59,7 +59,10 @@ class Database:
     def _check_file(self) -> None:
         """SQLite would go on writing to a deleted file, which nobody can open again."""
         if self.file:
-            inode = self.file.stat().st_ino if self.file.exists() else None
+            try:
+                inode = self.file.stat().st_ino
+            except FileNotFoundError:
+                inode = None
             self._inode = self._inode or inode
             if inode != self._inode:
                 raise StoreError(f"the store {self.location} was deleted or replaced; restart to open it anew")
@@ -91,9 +94,9 @@ class Database:
         self._migrated = True
 
 
-def upsert(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
+def upsert(dialect: str, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
     """An INSERT that can take an ON CONFLICT clause."""
-    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+    return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
 
 
 def _parse(url: str) -> sa.URL:

@@ -65,7 +65,7 @@ class ModelInfo:
 class LogEntry:
     """One prediction. `other_labels` marks an answer over the caller's own labels, which counts for no group.
 
-    `graph_digest` identifies the graph that `embedding` came from.
+    `graph_digest` identifies the graph that `embedding` came from. `id_is_new` spares looking a random id up.
     """
 
     id: str
@@ -79,6 +79,7 @@ class LogEntry:
     embedding: Array | None = field(default=None, compare=False)
     graph_digest: str | None = None
     time: float = field(default_factory=time.time)
+    id_is_new: bool = field(default=False, compare=False)
 
     def conflicts_with(self, first: "LogEntry") -> bool:
         """Whether `first`, logged under the same id, answered another question."""
@@ -128,8 +129,9 @@ def make_entry(
     graph = graph if answer.exact else None
     plain = bundle.heads.get("plain") if answer.exact and not other_labels else None
     attribute_head = bundle.attribute_head() if infer_attribute else None
+    given_id = checked_id(id)
     return LogEntry(
-        checked_id(id) or uuid.uuid4().hex,
+        given_id or uuid.uuid4().hex,
         bundle.id,
         image_sha256,
         answer.prediction,
@@ -139,6 +141,7 @@ def make_entry(
         other_labels,
         answer.embedding if graph else None,
         bundle.encoder.info.graphs[graph].digest if graph else None,
+        id_is_new=given_id is None,
     )
 
 

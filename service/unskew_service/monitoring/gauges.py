@@ -1,6 +1,6 @@
 """A report as Prometheus gauges. They are made afresh for each scrape, so none can outlive its model or worker."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -8,6 +8,7 @@ from prometheus_client.registry import Collector
 
 from unskew.evaluation.metrics import Group, GroupReport
 from unskew_service.monitoring.decisions import BoundCheck, GroupDecisions, Handover, by_decision
+from unskew_service.monitoring.entries import ModelInfo
 from unskew_service.monitoring.reports import LiveReport
 
 _MEANINGS = {
@@ -41,8 +42,8 @@ _MEANINGS = {
 
 
 class _Gauges(Collector):
-    def __init__(self, model: str) -> None:
-        self._model = model
+    def __init__(self) -> None:
+        self.subject: dict[str, str] = {}
         self._families: dict[str, GaugeMetricFamily] = {}
 
     def set(self, name: str, value: float | None, /, **labels: str) -> None:
@@ -52,25 +53,31 @@ class _Gauges(Collector):
         if name not in self._families:
             meaning = _MEANINGS.get(name) or f"Plain zero-shot. {_MEANINGS[name.removeprefix('plain_')]}"
             self._families[name] = GaugeMetricFamily(f"unskew_{name}", meaning)
-        self._families[name].add_sample(f"unskew_{name}", labels | {"model": self._model}, value)
+        self._families[name].add_sample(f"unskew_{name}", labels | self.subject, value)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         yield from self._families.values()
 
 
-def exposition(model: str, report: LiveReport | None) -> str:
-    """The text to add to a scrape. `report` is None if the store is down."""
-    gauges = _Gauges(model)
-    gauges.set("store_up", report is not None)
-    if report:
-        _set_evidence(gauges, report)
-        _set_mixes(gauges, report)
-        _set_decisions(gauges, report)
-        if report.labels >= report.min_size:
-            _set_accuracies(gauges, "", report.pooled.main)
-            if report.pooled.plain:
-                _set_accuracies(gauges, "plain_", report.pooled.plain)
+def exposition(reports: Iterable[tuple[ModelInfo, LiveReport | None]]) -> str:
+    """The text to add to a scrape. A model's report is None if its store is down."""
+    gauges = _Gauges()
+    for model, report in reports:
+        gauges.subject = {"task": model.task or "", "model": model.id}
+        gauges.set("store_up", report is not None)
+        if report:
+            _set_all(gauges, report)
     return generate_latest(gauges).decode()
+
+
+def _set_all(gauges: _Gauges, report: LiveReport) -> None:
+    _set_evidence(gauges, report)
+    _set_mixes(gauges, report)
+    _set_decisions(gauges, report)
+    if report.labels >= report.min_size:
+        _set_accuracies(gauges, "", report.pooled.main)
+        if report.pooled.plain:
+            _set_accuracies(gauges, "plain_", report.pooled.plain)
 
 
 def _named(group: Group | GroupDecisions | BoundCheck | Handover) -> dict[str, str]:

@@ -119,7 +119,7 @@ def to_store(url: str, task: str | None = None) -> Iterator[Receiver]:
 
 
 @contextmanager
-def to_service(url: str) -> Iterator[Receiver]:
+def to_service(url: str, task: str | None = None) -> Iterator[Receiver]:
     key = os.environ.get("UNSKEW_API_KEY")
     headers = {b"Authorization": f"Bearer {key.strip()}".encode()} if key else {}
 
@@ -140,7 +140,7 @@ def to_service(url: str) -> Iterator[Receiver]:
         with answer("POST", "/v1/feedback", items) as outcomes:
             return [FeedbackOutcome(item["id"], item["status"], item.get("error")) for item in outcomes]
 
-    with httpx.Client(headers=headers, timeout=_TIMEOUT_SECONDS) as client:
+    with httpx.Client(headers=headers, params={"task": task} if task else None, timeout=_TIMEOUT_SECONDS) as client:
         with answer("GET", "/v1/model") as model:
             kind, values = next(iter(model["task"].get("attributes", {}).items()), (None, {}))
             receiver = Receiver(send, model["classes"], list(values), kind)

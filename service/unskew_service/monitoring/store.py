@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cache
 from typing import Any, Self
 
 import sqlalchemy as sa
@@ -76,30 +77,31 @@ class PredictionLog:
 
     def add(self, model: ModelInfo, entries: Sequence[LogEntry]) -> list[LogEntry]:
         """Log the entries whose ids are new to the model's task. Return, for each, the one held under its id."""
-        if not entries:
-            return []
-        held = {entry.id: entry for entry in reversed(entries)}
-        with self.database.transaction(writes=True) as connection:
-            if model.id not in self._registered:
-                # A model that the first release registered learns its task's name.
-                named = {"task": model.task}
-                register = upsert(connection, models).on_conflict_do_update(index_elements=["id"], set_=named)
-                connection.execute(register, asdict(model))
-            earlier = _first_of_task(connection, model, sorted(held))
-            groups = AttributeGroups(connection, model)
-            if rows := {id: new_row(held[id], groups) for id in sorted(held.keys() - earlier.keys())}:
-                insert = upsert(connection, predictions).on_conflict_do_nothing().returning(predictions.c.id)
-                new = set(connection.scalars(insert, list(rows.values())))
-                # Another writer may have come in between.
-                earlier |= _first_of_task(connection, model, sorted(rows.keys() - new))
-                tallies.update(connection, added=[rows[id] for id in new])
-        self._registered.add(model.id)
-        return [earlier.get(entry.id, held[entry.id]) for entry in entries]
+        return self.add_together({model.id: model}, entries) if entries else []
 
-    def label(self, items: Sequence[Feedback], meant: ModelInfo | None = None) -> list[FeedbackOutcome]:
+    def add_together(self, infos: Mapping[str, ModelInfo], entries: Sequence[LogEntry]) -> list[LogEntry]:
+        """As `add`, for the entries of several models, which `infos` holds by id."""
+        held: dict[str, dict[str, LogEntry]] = defaultdict(dict)
+        for entry in entries:
+            held[entry.model].setdefault(entry.id, entry)
+        with self.database.transaction(writes=True) as connection:
+            added = []
+            for model in sorted(held):
+                if model not in self._registered:
+                    _register(connection, infos[model])
+                rows, earlier = _insert_new(connection, infos[model], held[model])
+                added += rows
+                held[model] |= earlier
+            tallies.update(connection, added=added)
+        self._registered.update(held)
+        return [held[entry.model][entry.id] for entry in entries]
+
+    def label(
+        self, items: Sequence[Feedback], meant: ModelInfo | None = None, *, only: bool = False
+    ) -> list[FeedbackOutcome]:
         """Apply feedback in order. An item without an attribute leaves the attribute as it was.
 
-        Where several tasks have used an id, the item is for the task of `meant`.
+        Where several tasks have used an id, the item is for the task of `meant`. With `only`, it always is.
         """
         with self.database.transaction(writes=True) as connection:
             before = list(_rows(connection, sorted({item.id for item in items}), to_change=True))
@@ -107,7 +109,8 @@ class PredictionLog:
             groups = {id: AttributeGroups(connection, info) for id, info in infos.items()}
             after, by_id = [dict(row) for row in before], defaultdict(list)
             for row in after:
-                by_id[row["id"]].append(row)
+                if not (only and meant) or infos[row["model"]].shares_task(meant):
+                    by_id[row["id"]].append(row)
             outcomes = [_label_one(item, by_id[item.id], infos, groups, meant) for item in items]
             if changed := [(was, now) for was, now in zip(before, after, strict=True) if now != was]:
                 values = [_key(now) | {name: now[name] for name in LABEL_COLUMNS} for _, now in changed]
@@ -228,6 +231,32 @@ def existing_log(url: str) -> PredictionLog:
     return log
 
 
+def _register(connection: sa.Connection, model: ModelInfo) -> None:
+    # A model that the first release registered learns its task's name.
+    register = upsert(connection.dialect.name, models).on_conflict_do_update(
+        index_elements=["id"], set_={"task": model.task}
+    )
+    connection.execute(register, asdict(model))
+
+
+def _insert_new(
+    connection: sa.Connection, model: ModelInfo, entries: Mapping[str, LogEntry]
+) -> tuple[list[Row], dict[str, LogEntry]]:
+    """The rows that were inserted, and the first entries of the ids that the task had used already."""
+    earlier = _first_of_task(connection, model, sorted(id for id, entry in entries.items() if not entry.id_is_new))
+    groups = AttributeGroups(connection, model)
+    rows = {id: new_row(entries[id], groups) for id in sorted(entries.keys() - earlier.keys())}
+    new = set(connection.scalars(_insertion(connection.dialect.name), list(rows.values()))) if rows else set()
+    # Another writer may have come in between.
+    return [rows[id] for id in new], earlier | _first_of_task(connection, model, sorted(rows.keys() - new))
+
+
+@cache
+def _insertion(dialect: str) -> sa.Executable:
+    """Made once, since building a statement costs more than running it."""
+    return upsert(dialect, predictions).on_conflict_do_nothing().returning(predictions.c.id)
+
+
 def _models(connection: sa.Connection) -> list[ModelInfo]:
     latest = sa.select(sa.func.max(predictions.c.time)).where(predictions.c.model == models.c.id).scalar_subquery()
     query = models.select().order_by(latest.desc().nulls_last())
@@ -253,6 +282,8 @@ def _key(row: Row) -> dict[str, str]:
 
 def _first_of_task(connection: sa.Connection, model: ModelInfo, ids: Sequence[str]) -> dict[str, LogEntry]:
     """The first entry that any model of this one's task has logged under each id."""
+    if not ids:
+        return {}
     rows = sorted(_rows(connection, ids), key=lambda row: row["time"], reverse=True)
     kin = {model.id}
     if any(row["model"] != model.id for row in rows):
@@ -275,7 +306,7 @@ def _label_one(
     owners = [infos[row["model"]] for row in rows]
     if not all(owner.shares_task(owners[0]) for owner in owners):
         names = listed(sorted(owner.task or owner.id for owner in owners))
-        cause = f"the id {item.id!r} was used by {names}; send the label to that task's service, or pass --task"
+        cause = f"the id {item.id!r} was used by {names}; name the task"
         return FeedbackOutcome(item.id, "invalid", cause)
     outcomes = [apply_feedback(item, row, owner, groups[owner.id]) for row, owner in zip(rows, owners, strict=True)]
     return outcomes[0]

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -59,6 +60,7 @@ class Counts:
 
 
 _SUMS = [each.name for each in fields(Counts)]
+_KEYS = [column.name for column in tallies.primary_key]
 
 
 def update(connection: sa.Connection, *, added: Iterable[Row] = (), removed: Iterable[Row] = ()) -> None:
@@ -69,13 +71,17 @@ def update(connection: sa.Connection, *, added: Iterable[Row] = (), removed: Ite
             for cell, sums in _contributions(row, sign):
                 for span in (HOUR, DAY):
                     changes[row["model"], span, int(row["time"] // span) * span, *cell].update(sums)
-    keys = [column.name for column in tallies.primary_key]
     # Every writer locks rows in the same order, so none can deadlock.
-    values = [dict(zip(keys, key, strict=True)) | sums for key, sums in sorted(changes.items()) if any(sums.values())]
+    values = [dict(zip(_KEYS, key, strict=True)) | sums for key, sums in sorted(changes.items()) if any(sums.values())]
     if values:
-        insert = upsert(connection, tallies)
-        increments = {name: tallies.c[name] + insert.excluded[name] for name in _SUMS}
-        connection.execute(insert.on_conflict_do_update(index_elements=keys, set_=increments), values)
+        connection.execute(_increment(connection.dialect.name), values)
+
+
+@cache
+def _increment(dialect: str) -> sa.Executable:
+    insert = upsert(dialect, tallies)
+    increments = {name: tallies.c[name] + insert.excluded[name] for name in _SUMS}
+    return insert.on_conflict_do_update(index_elements=_KEYS, set_=increments)
 
 
 def read(connection: sa.Connection, model: str, since: float) -> dict[str, Counts]:

@@ -50,6 +50,6 @@ def counts(document):
 
 
 def gauge(live, name, *keys):
-    families = text_string_to_metric_families(exposition(MODEL.id, live))
+    families = text_string_to_metric_families(exposition([(MODEL, live)]))
     samples = [sample for family in families for sample in family.samples if sample.name == f"unskew_{name}"]
     return {tuple(sample.labels[key] for key in keys): sample.value for sample in samples}

@@ -1,4 +1,6 @@
+import asyncio
 import resource
+import threading
 from dataclasses import replace
 
 import pytest
@@ -12,7 +14,8 @@ from unskew.errors import UnskewError
 from unskew.predictor import Prediction, Predictor
 from unskew_service.monitoring.database import StoreError
 from unskew_service.monitoring.entries import Feedback
-from unskew_service.monitoring.monitor import Monitor, prepare_store
+from unskew_service.monitoring.keeper import LogKeeper
+from unskew_service.monitoring.monitor import Monitor, gauges_of, prepare_store
 from unskew_service.monitoring.settings import MonitorSettings
 from unskew_service.monitoring.store import PredictionLog
 
@@ -31,12 +34,13 @@ def start(predictor):
     monitors = []
 
     def make(**settings):
-        monitors.append(monitor := Monitor(predictor, MonitorSettings(**settings)))
-        return monitor, lambda id: monitor.record(answer, IMAGE, id=id)
+        settings = MonitorSettings(**settings)
+        monitors.append(monitor := Monitor(predictor, settings, LogKeeper(settings.store, settings)))
+        return monitor, lambda id, answer=answer: asyncio.run(monitor.record([monitor.entry(answer, "a", id=id)]))[0]
 
     yield make
     for monitor in monitors:
-        monitor.close()
+        monitor.keeper.close()
 
 
 @pytest.mark.parametrize(("infer", "embed"), [(True, False), (False, True)])
@@ -54,6 +58,30 @@ def test_a_running_service_keeps_the_retention(start, log, store):
     wait_for(lambda: [each["id"] for each in log.records(["expired", "kept"])] == ["kept"], "the pruning")
 
 
+def test_what_is_sent_during_a_commit_goes_into_the_next_and_is_durable_when_answered(start, log, store, monkeypatch):
+    keeper, commits, under_way, release = start(store=store)[0].keeper, [], threading.Event(), threading.Event()
+    add_together = keeper.log.add_together
+
+    def held(models, entries):
+        commits.append(len(entries))
+        under_way.set()
+        assert release.wait(60)
+        return add_together(models, entries)
+
+    monkeypatch.setattr(keeper.log, "add_together", held)
+    other = replace(MODEL, id="m2", wordings={"cat": "cat", "circle": "circle"})
+    first = keeper.add(MODEL, [entry("first")])
+    assert under_way.wait(60)
+    sent = [(MODEL, entry("a")), (other, entry("a", model=other, image="b")), (MODEL, entry("a", image="c"))]
+    futures = [keeper.add(model, [each]) for model, each in sent]
+    assert keeper.add(MODEL, [entry("given up")]).cancel()
+    assert not first.done()
+    release.set()
+    assert [future.result(60)[0].image_sha256 for future in futures] == ["a", "b", "a"]
+    assert commits == [1, 3]
+    assert len(log.records(["first", "a", "given up"])) == 3
+
+
 def test_a_frozen_store_holds_up_no_answer_for_ever(start, postgres):
     monitor, record = start(store=postgres.new_database(), store_timeout=2)
     record("before")
@@ -69,7 +97,7 @@ def test_a_frozen_store_holds_up_no_answer_for_ever(start, postgres):
 
 
 def is_up(monitor):
-    return monitor.metrics().splitlines()[2].endswith("} 1.0")
+    return gauges_of([monitor]).splitlines()[2].endswith("} 1.0")
 
 
 @pytest.mark.parametrize("is_replaced", [False, True])
@@ -102,22 +130,22 @@ def test_a_store_that_can_be_read_but_not_written_is_down_until_it_can(start, tm
 
 
 def test_a_repeated_id_gets_every_score_though_the_log_keeps_ten(start, predictor, log, store):
-    monitor, _ = start(store=store)
+    _, record = start(store=store)
     (answer,) = predictor.predict_each([IMAGE], bytes)
     many = Prediction("circle", {"circle": 0.5} | {str(number): 0.0025 for number in range(200)})
-    replies = [monitor.record(replace(answer, prediction=many), IMAGE, id="a") for _ in range(2)]
+    replies = [record("a", replace(answer, prediction=many)) for _ in range(2)]
     assert [reply.prediction for reply in replies] == [many, many]
     assert len(log.records(["a"])[0]["scores"]) == 10
 
 
-def test_a_service_that_starts_before_its_store_logs_once_the_store_is_up(start, postgres):
+def test_a_service_that_starts_before_its_store_logs_once_the_store_is_up(start, postgres, predictor):
     store = postgres.new_database()
     postgres.stop()
     try:
+        assert "unlogged" in prepare_store(MonitorSettings(store=store), predictor.bundle)
         monitor, record = start(store=store)
     finally:
         postgres.start()
-    assert "unlogged" in monitor.description
     record("a")
     assert monitor.report().predictions == 1
 

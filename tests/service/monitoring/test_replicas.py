@@ -39,7 +39,9 @@ def test_the_dashboards_queries_find_data_and_count_nothing_twice(replicas, plan
         wait_for(lambda: len(prometheus.query("count_over_time(unskew_store_up[1m]) > 2")) == 2, "both replicas")
 
         def results(query):
-            return prometheus.query(query.replace("$job", "unskew").replace("$__rate_interval", "1m"))
+            return prometheus.query(
+                query.replace("$job", "unskew").replace("$task", "shapes").replace("$__rate_interval", "1m")
+            )
 
         # These bundles have no error bound and no reference mix, and the log has no earlier day to stand in for one.
         for query in (each for each in QUERIES if not re.search("error_bound|mix_reference|mix_drift", each)):

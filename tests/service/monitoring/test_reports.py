@@ -41,7 +41,7 @@ def test_before_labels_there_are_mixes_and_no_accuracy(log):
     log.add(MODEL, [entry(row, MODEL.classes[row % 4 == 0]) for row in range(200)])
     reference = Reference(classes={"circle": 0.5, "square_tile": 0.5}, attributes={"grass": 0.9, "sand": 0.1})
     live = report(log, reference=reference)
-    assert "accuracy" not in exposition(MODEL.id, live)
+    assert "accuracy" not in exposition([(MODEL, live)])
     assert [group["count"] for group in live.to_dict()["groups"]] == [0, 0, 0, 0]
     assert gauge(live, "label_coverage") == {(): 0}
     assert gauge(live, "mix_share", "value") == {("circle",): 0.75, ("square_tile",): 0.25, ("grass",): 1}

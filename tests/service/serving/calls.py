@@ -22,7 +22,7 @@ def refusal(reply, status):
 
 
 class Upload:
-    """A request that a worker has admitted, and that stays in flight until `finish` sends its body."""
+    """A request whose headers a worker has accepted, and that stays in flight until `finish` sends its body."""
 
     def __init__(self, server, path="/v1/classify", length=None):
         url = httpx.URL(server.url)

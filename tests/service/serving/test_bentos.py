@@ -79,11 +79,13 @@ def test_a_packaged_bento_holds_the_bundle_and_serves_it(launch, library, tiny_b
         assert_serves(server, library)
 
 
-def test_a_packaged_slim_bundle_takes_its_encoder_along(launch, fit_tiny, tmp_path, in_an_image):
-    slim = fit_tiny("--slim")
-    tag = json.loads(run(tmp_path, "unskew", "package", slim, "--json"))["tag"]
-    with launch("bentoml", "serve", tag, env=in_an_image | {"UNSKEW_CACHE": tmp_path / "empty"}) as server:
+def test_packaged_slim_bundles_take_their_encoder_along_once(launch, fit_tiny, tmp_path, in_an_image):
+    slim, other = fit_tiny("--slim"), fit_tiny("--slim", task="name: pets\nclasses: [cat, dog]")
+    built = json.loads(run(tmp_path, "unskew", "package", slim, other, "--json"))
+    assert len(list(Path(built["path"]).rglob("image.int8"))) == 1
+    with launch("bentoml", "serve", built["tag"], env=in_an_image | {"UNSKEW_CACHE": tmp_path / "empty"}) as server:
         assert_serves(server, lambda photo: Classifier.load(slim).classify(photo)[0])
+        assert server.client.post("/v1/classify?task=pets", content=PHOTO).json()["label"] in ("cat", "dog")
 
 
 def test_the_root_builds_a_bento_that_takes_its_bundle_from_the_environment(
@@ -112,7 +114,11 @@ def test_an_int8_only_bundle_is_not_packaged_for_a_gpu(unskew, fit_tiny):
 def test_an_installed_wheel_and_a_checkout_ask_for_the_same_packages(monkeypatch, tmp_path):
     from_checkout = image.serving_requirements(gpu=False)
     assert names(from_checkout) == names(SERVING) | {"onnxruntime"}
-    optional = [f"{line}; extra == '{extra}'" for extra, lines in EXTRAS.items() for line in lines]
+    optional = [
+        f"{line}{' and' if ';' in line else ';'} extra == '{extra}'"
+        for extra, lines in EXTRAS.items()
+        for line in lines
+    ]
     (info := tmp_path / "unskew-1.dist-info").mkdir()
     (info / "METADATA").write_text("".join(f"Requires-Dist: {line}\n" for line in PROJECT["dependencies"] + optional))
     monkeypatch.syspath_prepend(tmp_path)

@@ -7,12 +7,15 @@ import httpx
 import psutil
 import pytest
 
+from benchmarks.rig import wait_for
+from tests import tiny
 from tests.service.serving.calls import PHOTO, Upload
 from unskew.errors import UnskewError
 from unskew.runtime.onnx_runtime import cuda_is_installed
 from unskew.support.parallel import cpu_count
 from unskew_service.bento.placement import gpu_count, gpu_of_worker
 from unskew_service.settings import ServiceSettings, from_environment
+from unskew_service.supervision.state import STATE_VARIABLE, state_folder
 
 
 def classify_on_new_connections(server, count):
@@ -24,7 +27,7 @@ def classify_on_new_connections(server, count):
 
 def test_two_workers_count_together_outlive_a_kill_and_drain(serve, tiny_bundle, projecting_bundle, library, tmp_path):
     link = tmp_path / "current"
-    link.symlink_to(tiny_bundle)
+    link.symlink_to(original := shutil.copytree(tiny_bundle, tmp_path / "original"))
     # BentoML's images set this, and by it BentoML would not replace a worker.
     with serve(link, "--workers", 2, "--host", "localhost", env={"BENTOML_CONTAINERIZED": "true"}) as server:
         server.wait_for(lambda: server.log().count("Service unskew initialized") == 2)
@@ -36,14 +39,18 @@ def test_two_workers_count_together_outlive_a_kill_and_drain(serve, tiny_bundle,
 
         link.unlink()
         link.symlink_to(projecting_bundle)
+        shutil.rmtree(original)
         killed, _ = server.workers()
         killed.kill()
         server.wait_for(lambda: server.log().count("Service unskew initialized") == 3)
         server.client.headers["connection"] = "close"
         assert len(server.workers()) == 2
+        assert f"The worker {killed.pid} ended by SIGKILL" in server.log()
         assert all(reply["scores"] == library(PHOTO).scores for reply in classify_on_new_connections(server, 40))
         assert server.metric("unskew_predictions_total") == 140
         assert server.metric("unskew_request_duration_seconds_count", route="/v1/classify") == 140
+
+        assert server.client.post("/v1/explain?labels=cat,dog", content=PHOTO).is_success
 
         uploads, workers = [Upload(server) for _ in range(6)], server.workers()
         server.process.terminate()
@@ -52,6 +59,31 @@ def test_two_workers_count_together_outlive_a_kill_and_drain(serve, tiny_bundle,
         assert server.process.wait(60) == 0
         assert not any(worker.is_running() for worker in workers)
         assert "Traceback" not in server.log()
+        assert server.log().count(" ended ") == 1
+        assert not list((server.log_file.parent / "state/unskew/serving").iterdir())
+
+
+def test_a_service_needs_no_temp_folder_and_ends_with_its_supervisor(serve, tiny_bundle, tmp_path):
+    (temp := tmp_path / "temp").mkdir()
+    env = {"TMPDIR": temp, "XDG_STATE_HOME": tmp_path / "state"}
+    with serve(tiny_bundle, env=env) as server:
+        shutil.rmtree(temp)
+        large = tiny.encoded(tiny.noise_image(0, (800, 600)), "BMP")
+        assert server.client.post("/v1/classify?labels=cat,dog", files={"image": large}).is_success
+        assert server.metric("unskew_predictions_total") == 1
+
+        workers = server.workers()
+        server.process.kill()
+        wait_for(lambda: not any(each.is_running() and each.status() != "zombie" for each in workers), "the workers")
+        socket.create_server(("127.0.0.1", server.client.base_url.port)).close()
+    (left,) = (tmp_path / "state/unskew/serving").glob("*/")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+        with state_folder() as first:
+            patch.delenv(STATE_VARIABLE)
+            with state_folder() as second:
+                assert [each.exists() for each in (left, first, second)] == [False, True, True]
+            patch.setenv(STATE_VARIABLE, str(first))
 
 
 def failure(start, *arguments, **options):
@@ -72,6 +104,14 @@ def corrupt_bundle(tiny_bundle, tmp_path_factory):
 def test_a_corrupt_bundle_is_one_line_and_never_listens(serve, corrupt_bundle):
     (line,) = failure(serve, corrupt_bundle).splitlines()
     assert line.startswith(f"Error: {corrupt_bundle}/heads.safetensors: its hash differs")
+
+
+def test_workers_that_cannot_start_end_the_service(launch, tiny_bundle, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import os, sys\nif '--worker-id' in sys.orig_argv: os._exit(7)")
+    env = {"UNSKEW_BUNDLE": tiny_bundle, "PYTHONPATH": tmp_path}
+    log = failure(launch, "bentoml", "serve", "unskew_service.bento.app:Unskew", env=env)
+    assert log.count("ended with status 7 before it was ready") == 3
+    assert "the service stops" in log
 
 
 def test_bentoml_serve_refuses_it_too(launch, corrupt_bundle):

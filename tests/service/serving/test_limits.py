@@ -1,17 +1,16 @@
 import asyncio
+import json
 from contextlib import closing, contextmanager
 
-import pytest
 from PIL import Image
-from starlette.requests import Request
 
 from tests import tiny
 from tests.service.serving.calls import PHOTO, Upload, b64, refusal
+from unskew.bundle import Bundle
 from unskew.data import images
+from unskew.predictor import Predictor
 from unskew.support.parallel import cpu_count
-from unskew_service import limits
-from unskew_service.api.gate import Gate
-from unskew_service.inference.worker import Worker, load_predictor
+from unskew_service.inference.worker import Worker
 from unskew_service.limits import MIB
 from unskew_service.settings import ServiceSettings
 
@@ -48,24 +47,55 @@ def test_a_108_megapixel_photo_is_answered(server):
     assert server.client.post("/v1/explain", content=photo).json()["box"] == [1_412, 0, 10_447, 9_000]
 
 
-def test_past_the_queue_depth_comes_429_while_probes_and_admitted_requests_go_on(guarded):
-    with held(guarded, 4) as uploads:
+@contextmanager
+def filling_the_queue(server, host):
+    """Four whole requests, each of which waits for its image."""
+    body, fetches = json.dumps({"image": f"http://{host.address}/held"}).encode(), len(host.asked)
+    host.released.clear()
+    with held(server, 4, length=len(body)) as uploads:
+        for upload in uploads:
+            upload.send(body)
+        server.wait_for(lambda: len(host.asked) == fetches + 4)
+        yield uploads
+
+
+def test_past_the_queue_depth_comes_429_while_probes_and_admitted_requests_go_on(guarded, picture_host):
+    with filling_the_queue(guarded, picture_host) as uploads:
         reply = guarded.client.post("/v1/classify", content=PHOTO)
         assert "retry" in refusal(reply, 429)
         assert reply.headers["retry-after"] == "1"
         assert refusal(guarded.client.post("/v1/embeddings", json={}), 429)["type"] == "rate_limit_error"
         assert all(guarded.client.get(path).is_success for path in ("/readyz", "/metrics", "/v1/model"))
-        assert [upload.finish() for upload in uploads] == [200] * 4
+        picture_host.released.set()
+        assert [upload.finish(b"") for upload in uploads] == [200] * 4
     assert guarded.client.post("/v1/classify", content=PHOTO).is_success
 
 
-def test_callers_who_hang_up_free_their_places(guarded):
-    before = guarded.metric("unskew_requests_total", status="400")
-    with held(guarded, 4):
+def test_the_requests_of_callers_who_hang_up_are_dropped(guarded, picture_host):
+    before = guarded.metric("unskew_requests_total", status="400"), guarded.metric("unskew_predictions_total")
+    with held(guarded, 2), filling_the_queue(guarded, picture_host):
         pass
-    guarded.wait_for(lambda: guarded.metric("unskew_requests_total", status="400") == before + 4)
+    guarded.wait_for(lambda: guarded.metric("unskew_requests_total", status="400") == before[0] + 6)
     assert guarded.client.post("/v1/classify", content=PHOTO).is_success
+    picture_host.released.set()
+    assert guarded.metric("unskew_predictions_total") == before[1] + 1
     assert "Traceback" not in guarded.log()
+
+
+def test_slow_uploads_take_no_place_in_the_queue(guarded):
+    with held(guarded, 150) as uploads:
+        for upload in uploads:
+            upload.send(PHOTO[:1])
+        assert guarded.client.post("/v1/classify", content=PHOTO).is_success
+        assert uploads[0].finish(PHOTO[1:]) == 200
+
+
+def test_large_uploads_that_fill_the_memory_leave_room_for_an_ordinary_photo(server):
+    with held(server, 4, length=80 * MIB) as uploads:
+        for upload in uploads:
+            upload.send(bytes(64 * MIB))
+        server.wait_for(lambda: server.client.post("/v1/classify", content=bytes(MIB + 1)).status_code == 429)
+        assert server.client.post("/v1/classify", content=PHOTO).is_success
 
 
 def test_large_bodies_share_a_bounded_memory(server):
@@ -75,22 +105,6 @@ def test_large_bodies_share_a_bounded_memory(server):
             upload.send(bytes(70 * MIB))
         server.wait_for(lambda: server.metric("unskew_requests_total", status="429") > before)
     server.wait_for(lambda: server.client.post("/v1/classify", content=bytes(60 * MIB)).status_code == 400)
-
-
-@pytest.mark.parametrize(("limit", "status"), [("SILENCE_SECONDS", 408), ("REQUEST_SECONDS", 504)])
-def test_a_request_that_stalls_is_timed_out(monkeypatch, limit, status):
-    monkeypatch.setattr(limits, limit, 0.01)
-    sent = []
-
-    async def read(scope, receive, send):
-        await Request(scope, receive).body()
-
-    async def note(message):
-        sent.append(message)
-
-    scope = {"type": "http", "method": "POST", "path": "/", "headers": []}
-    asyncio.run(Gate(read, {"/"}, None, 1)(scope, lambda: asyncio.sleep(60), note))
-    assert sent[0]["status"] == status
 
 
 def test_a_finished_request_holds_no_memory(server):
@@ -107,7 +121,8 @@ def test_callers_text_adds_no_metric_series(server):
     def send(word):
         assert "no such route" in refusal(server.client.get(f"/{word}"), 404)
         assert server.client.get(f"/static_content/{word}").status_code == 404
-        assert refusal(server.client.request(word.upper(), "/v1/classify"), 405)
+        assert server.client.request(word.upper(), "/v1/classify").status_code == 400
+        assert refusal(server.client.put("/v1/classify"), 405)
         params = {"labels": [word, f"not {word}"], "attribute": "sand"}
         assert server.client.post("/v1/classify", content=PHOTO, params=params).is_success
         return {(sample.name, *sample.labels.values()) for sample in server.samples()}
@@ -129,15 +144,15 @@ def test_uploads_leave_no_file_open(server):
 
 def test_a_small_image_is_answered_while_large_ones_wait_for_their_turn(tiny_bundle):
     large = tiny.encoded(Image.new("L", (4200, 4000)), "PNG")
-    settings = ServiceSettings(bundle=tiny_bundle, device="cpu")
+    predictor = Predictor(Bundle.open(tiny_bundle), "cpu")
 
     async def ask(worker):
         with images._one_large_image_at_a_time:
-            waiting = asyncio.gather(*(worker.answer(large) for _ in range(cpu_count() + 2)))
+            waiting = asyncio.gather(*(worker.answer(large, [predictor]) for _ in range(cpu_count() + 2)))
             await asyncio.sleep(0)
-            small = await asyncio.wait_for(worker.answer(PHOTO), 60)
+            small = await asyncio.wait_for(worker.answer(PHOTO, [predictor]), 60)
             assert not waiting.done()
         return [small, *await waiting]
 
-    with closing(Worker(load_predictor(settings), settings)) as worker:
-        assert all(answer.prediction.label in worker.predictor.labels for answer in asyncio.run(ask(worker)))
+    with closing(Worker(predictor, ServiceSettings())) as worker:
+        assert all(answer.prediction.label in predictor.labels for (answer,) in asyncio.run(ask(worker)))

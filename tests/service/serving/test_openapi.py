@@ -4,7 +4,8 @@ import sys
 from pathlib import Path
 
 ROUTES = {"/", "/health", "/info", "/v1/models/raw", "/v1/models/projected"} | {
-    f"/v1/{name}" for name in ("classify", "explain", "model", "models", "embeddings", "feedback", "groups")
+    f"/v1/{name}"
+    for name in ("classify", "classify/batch", "explain", "model", "models", "embeddings", "feedback", "groups")
 }
 
 

@@ -10,6 +10,8 @@ const COLOURS = [[10, 10, 60], [120, 30, 130], [230, 80, 60], [255, 190, 40], [2
 // The values of two options. No class or attribute begins with a space.
 const NO_CLASS = " none";
 const NEW_VALUE = " new";
+// In the page's own address, so that a reload or a bookmark keeps it.
+const TASK = new URLSearchParams(location.search).get("task");
 
 const $ = (selector, within = document) => within.querySelector(selector);
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
@@ -32,7 +34,9 @@ function say(place, text, isError = false) {
 async function call(path, body, signal) {
   const headers = { "Content-Type": "application/octet-stream" };
   if (state.key) headers.Authorization = `Bearer ${state.key}`;
-  const reply = await fetch(path, { method: body ? "POST" : "GET", body, headers, signal }).catch(() => {
+  const address = new URL(path, location.href);
+  if (TASK) address.searchParams.set("task", TASK);
+  const reply = await fetch(address, { method: body ? "POST" : "GET", body, headers, signal }).catch(() => {
     throw new Error("the service did not answer");
   });
   if (reply.ok) return reply.json();
@@ -63,6 +67,8 @@ async function start() {
   showError("");
   sessionStorage.setItem("unskew key", state.key);
   $("#model").textContent = `${model.task.name} · ${model.method} · ${model.id} · ${model.device}, ${model.precision}`;
+  $("#task").replaceChildren(...model.tasks.map((name) => new Option(name, name, false, name === model.task.name)));
+  $("#task-choice").hidden = model.tasks.length < 2;
   $("#classes").textContent = `The model chooses among ${firstFew(model.classes)}. It reads JPEG, PNG, WebP, HEIC, TIFF and more.`;
   const examples = attributeValues().length ? `: here, ${firstFew(attributeValues())}` : ", such as the background";
   $("#attribute-help").textContent = `The attribute is something in the photo that should not sway the answer${examples}.`;
@@ -243,6 +249,7 @@ async function refreshGroups() {
     $("#groups").replaceChildren();
     return;
   }
+  if (report.model !== state.model.id) showError("The model has been replaced. Reload the page to see the new one.");
   const { counts, outsiders, max_error: bound } = report.decisions;
   const number = (count) => count.toLocaleString();
   $("#summary").textContent =
@@ -283,6 +290,7 @@ $("#key-form").addEventListener("submit", (event) => {
   state.key = $("#key").value.trim();
   start();
 });
+$("#task").addEventListener("change", ({ target }) => (location.search = new URLSearchParams({ task: target.value })));
 $("#file").addEventListener("change", ({ target }) => {
   take(target.files);
   target.value = "";

@@ -1,0 +1,98 @@
+"""Trying bundles on the device, and shelving them, before any worker sees them.
+
+The trial runs in a child process, so that the supervisor is left holding neither a model nor a CUDA context, and a
+graph that crashes the runtime takes nothing else along.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import unskew
+from unskew.errors import UnskewError, first_line
+from unskew.support.notices import notice, shown_on_stderr
+from unskew_service.settings import ServiceSettings, from_environment
+
+if TYPE_CHECKING:
+    from unskew.predictor import Predictor
+    from unskew_service.supervision.shelf import Shelf
+
+# The verdict is read from the output, since BentoML's supervisor reaps every child and so takes its exit status.
+_PASSED, _FAILED = "passed:", "failed:"
+
+
+def run_trial(slot: int | None = None) -> None:
+    """Of all that is to be served, or of the bundle that now lies at one slot's path. Raises if it fails."""
+    # In a bento the packages are not installed: they are wherever this process found them.
+    roots = [str(Path(unskew.__file__).parents[1]), str(Path(__file__).parents[2])]
+    program = f"import sys; sys.path[:0] = {roots!r}; from {__name__} import report; report({slot})"
+    trial = subprocess.run([sys.executable, "-P", "-c", program], stdout=subprocess.PIPE, check=False)
+    output = os.fsdecode(trial.stdout)
+    if not output.endswith(_PASSED):
+        raise UnskewError(output.partition(_FAILED)[2] or f"loading the bundle failed with status {trial.returncode}")
+
+
+def report(slot: int | None) -> None:
+    try:
+        from unskew_service.supervision.shelf import SHELF_VARIABLE, Shelf
+
+        settings, shelf = from_environment(ServiceSettings), Shelf(Path(os.environ[SHELF_VARIABLE]))
+        with shown_on_stderr():
+            _try_everything(settings, shelf) if slot is None else _try_replacement(settings, shelf, slot)
+        verdict = _PASSED
+    except (UnskewError, OSError, ModuleNotFoundError) as error:
+        missing = '; install the extras, as in pip install ".[cpu,serve]"' if isinstance(error, ImportError) else ""
+        verdict = _FAILED + first_line(error) + missing
+    sys.stdout.flush()
+    sys.stdout.buffer.write(os.fsencode(verdict))
+
+
+def _try_everything(settings: ServiceSettings, shelf: "Shelf") -> None:
+    from unskew_service.inference.worker import load_predictor
+    from unskew_service.monitoring.monitor import prepare_store
+    from unskew_service.monitoring.settings import MonitorSettings
+    from unskew_service.supervision.shelf import open_together
+
+    # A packaged bento brings its shelf along.
+    bundles = open_together(settings.bundle) if settings.bundle else shelf.open(shelf.slots())
+    predictors: list[Predictor] = []
+    for bundle in bundles:
+        predictors.append(load_predictor(bundle, settings, peers=predictors))
+    stores = [prepare_store(from_environment(MonitorSettings), bundle) for bundle in bundles]
+    if settings.bundle:
+        shelf.stock(bundles)
+    for predictor in predictors:
+        notice(f"Serving {predictor.bundle.task.name}, model {predictor.bundle.id}. {predictor.describe()}")
+    for store in dict.fromkeys(stores):
+        notice(store)
+    address = _address(settings)
+    notice(f"Try it in a browser at {address}/ui; the routes are described at {address}/docs")
+    if settings.api_key is None:
+        notice("No API key is asked for; UNSKEW_API_KEY sets one.")
+
+
+def _try_replacement(settings: ServiceSettings, shelf: "Shelf", index: int) -> None:
+    from unskew.bundle import Bundle
+    from unskew_service.inference.worker import load_predictor
+
+    slots, path = shelf.slots(), settings.bundle[index]
+    was, bundle = slots[index], Bundle.open(path, shelf.encoders())
+    if bundle.task.name != was.task:
+        raise UnskewError(f"{path}: its task is named {bundle.task.name!r}, not {was.task!r}; restart to change tasks")
+    if bundle.id != was.model:
+        load_predictor(bundle, settings)
+        slots[index] = shelf.put(bundle).model_copy(update={"swaps": was.swaps + 1, "refusals": was.refusals})
+        notice(f"Serving {was.task}, model {bundle.id}, in place of {was.model}.")
+    else:
+        slots[index] = was.model_copy(update={"is_refusing": False})
+    shelf.publish(slots)
+
+
+def _address(settings: ServiceSettings) -> str:
+    """Empty where `bentoml serve` chooses the address, which it then prints itself."""
+    if not (settings.host and settings.port):
+        return ""
+    host = "localhost" if settings.host in ("0.0.0.0", "::") else settings.host
+    return f"http://[{host}]:{settings.port}" if ":" in host else f"http://{host}:{settings.port}"
