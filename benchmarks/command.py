@@ -29,10 +29,10 @@ def timed(*arguments, env=None):
     return printed, time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6
 
 
-def fit_tiny(folder):
+def fit_tiny(folder, side=64):
     """In another process: a child's peak memory starts from its parent's, so this one must not load torch."""
     with ProcessPoolExecutor(1) as pool:
-        encoder = pool.submit(tiny.save_clip, folder / "encoder").result()
+        encoder = pool.submit(tiny.save_clip, folder / "encoder", side // 4, side).result()
     (folder / "task.yaml").write_text(tiny.TASK)
     unskew("fit", folder / "task.yaml", "--out", folder / "bundle", "--encoder", encoder)
     return folder / "bundle"

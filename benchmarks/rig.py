@@ -73,6 +73,13 @@ class Program:
         """Its resident bytes."""
         return max(process.memory_info().rss for process in family(self._process))
 
+    def memory(self):
+        """The resident bytes of all its processes."""
+        return sum(process.memory_info().rss for process in family(self._process))
+
+    def cpu_seconds(self):
+        return sum(sum(process.cpu_times()[:2]) for process in family(self._process))
+
     def open_files(self):
         return sum(process.num_fds() for process in family(self._process))
 
@@ -83,10 +90,10 @@ class Program:
         return self.client.get(self._ready_path).is_success
 
 
-def service(bundle, store, port=None, workers=1):
+def service(bundle, store, port=None, workers=1, flags=(), env=None):
     port = port or free_port()
-    flags = ["--host", "127.0.0.1", "--port", port, "--workers", workers, "--store", store]
-    return Program([UNSKEW, "serve", bundle, *flags], port, "/readyz")
+    flags = ["--host", "127.0.0.1", "--port", port, "--workers", workers, "--store", store, *flags]
+    return Program([UNSKEW, "serve", bundle, *flags], port, "/readyz", env)
 
 
 class Prometheus(Program):

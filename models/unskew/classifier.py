@@ -34,15 +34,19 @@ class Classifier:
         device: str = "auto",
         report: Result | None = None,
         scratch: TemporaryDirectory[str] | None = None,
+        runtime: str = "auto",
     ) -> None:
-        self._bundle, self._device, self.report = bundle, device, report
+        self._bundle, self._device, self._runtime, self.report = bundle, device, runtime, report
         # Where a bundle that was not saved lies, for as long as this object lives.
         self._scratch = scratch
 
     @classmethod
-    def load(cls, bundle: StrPath, *, device: str = "auto") -> Self:
-        """Check and load a bundle. `device` is `auto`, `cpu` or `cuda`. Raises `UnskewError` if it cannot."""
-        classifier = cls(Bundle.open(bundle), device)
+    def load(cls, bundle: StrPath, *, device: str = "auto", runtime: str = "auto") -> Self:
+        """Check and load a bundle, or raise `UnskewError`.
+
+        `device` is `auto`, `cpu` or `cuda`, and `runtime` is `auto`, `onnxruntime` or `openvino`.
+        """
+        classifier = cls(Bundle.open(bundle), device, runtime=runtime)
         predictor_of(classifier)
         return classifier
 
@@ -102,7 +106,7 @@ class Classifier:
     @cached_property
     def _predictor(self) -> Predictor:
         with naming_extras("Running a bundle"):
-            predictor = Predictor(self._bundle, self._device)
+            predictor = Predictor(self._bundle, self._device, runtime=self._runtime)
         notice(predictor.describe())
         return predictor
 

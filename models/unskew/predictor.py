@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, compress
 from typing import Any, TypeVar
 
@@ -80,19 +81,21 @@ class Predictor:
         cores: int | None = None,
         gpu: int = 0,
         peers: Sequence["Predictor"] = (),
+        runtime: str = "auto",
     ) -> None:
         self.bundle = bundle
         self._main, self._rule = bundle.head("main"), bundle.rule
         self.labels = self._main.labels
         loaded = (peer.image_encoder for peer in peers if peer.image_encoder.stands_for(bundle.encoder))
-        self.image_encoder: ImageEncoder = next(loaded, None) or ImageEncoder(bundle.encoder, device, cores, gpu)
+        load = partial(ImageEncoder, bundle.encoder, cores=cores, gpu=gpu, runtime=runtime)
+        self.image_encoder: ImageEncoder = next(loaded, None) or load(device)
         self.preprocessing = self.image_encoder.preprocessing
         self.embedder = Embedder.around(self.image_encoder)
         self._check_probe(self.image_encoder)
         self.preview: ImageEncoder | None = None
         if bundle.manifest.fast_margin is not None and self.image_encoder.device == "cpu":
             loaded = (peer.preview for peer in peers if peer.preview and peer.preview.stands_for(bundle.encoder))
-            self.preview = next(loaded, None) or ImageEncoder(bundle.encoder, "cpu", cores, graph=PREVIEW)
+            self.preview = next(loaded, None) or load("cpu", graph=PREVIEW)
             self._check_probe(self.preview)
         # A borrowed graph has another task's head baked on, or none.
         is_baked = all(each.encoder.folder == bundle.folder for each in (self.image_encoder, self.preview) if each)
@@ -176,9 +179,10 @@ class Predictor:
                 f"{self.bundle.folder}: the encoder in {encoder.encoder.folder} does not compute as the one that it "
                 f"was fitted with ({evidence}); put a full bundle from the machine that fitted it beside it"
             )
+        advice = "pass --runtime onnxruntime" if encoder.runtime == "openvino" else "fit it again with --precision fp32"
         raise UnskewError(
             f"{self.bundle.folder}: the {encoder.precision} graph computes wrongly on this machine "
-            f"({evidence}); fit it again with --precision fp32"
+            f"({evidence}); {advice}"
         )
 
 

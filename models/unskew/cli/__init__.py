@@ -14,6 +14,7 @@ from unskew.support.public import naming_extras
 # By name, so that the core imports no other package.
 _HOMES = {
     "audit": "unskew_training.cli.audit",
+    "benchmark": "unskew.cli.benchmark",
     "classify": "unskew.cli.classify",
     "compare": "unskew.cli.compare",
     "draft": "unskew_training.cli.draft",

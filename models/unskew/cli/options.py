@@ -2,17 +2,20 @@
 
 import inspect
 import json
+import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import click
 
-from unskew.support.public import Device
+from unskew.support.public import RUNTIME_VARIABLE, Device, RuntimeName
 
 if TYPE_CHECKING:
     from unskew.classifier import Classifier
     from unskew.results import Result
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 PATH = click.Path(path_type=Path)
 
@@ -28,9 +31,28 @@ def pairs(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dic
     return {key.strip(): value for key, _, value in (each.partition("=") for each in values)} or None
 
 
-device = click.option(
-    "--device", type=choice(Device), default="auto", envvar="UNSKEW_DEVICE", help="Where the model runs."
-)
+def _export_runtime(context: click.Context, _: click.Parameter, name: str | None) -> None:
+    """As a variable, it reaches every graph that the command loads, in any process that it starts."""
+    if name:
+        before, os.environ[RUNTIME_VARIABLE] = os.environ.get(RUNTIME_VARIABLE, ""), name
+        context.call_on_close(lambda: os.environ.update({RUNTIME_VARIABLE: before}))
+
+
+def device(command: F) -> F:
+    runtime = click.option(
+        "--runtime",
+        type=choice(RuntimeName),
+        envvar=RUNTIME_VARIABLE,
+        callback=_export_runtime,
+        expose_value=False,
+        help="What runs images on a CPU.  [default: auto, the quicker for the processor]",
+    )
+    place = click.option(
+        "--device", type=choice(Device), default="auto", envvar="UNSKEW_DEVICE", help="Where the model runs."
+    )
+    return place(runtime(command))
+
+
 as_json = click.option("--json", "as_json", is_flag=True, help="Print machine-readable results.")
 split = click.option("--split", help="Use only this split of DATA.")
 group_by = click.option(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from unskew.data.datasets import Dataset
 from unskew.data.sources import ImageSource, content_of, image_name
 from unskew.errors import ImageError
-from unskew.runtime.encoders import Encoder, ImageEncoder, TextEncoder
+from unskew.runtime.encoders import GRAPH_FILE, Encoder, ImageEncoder, TextEncoder
 from unskew.support.arrays import Array
 from unskew.support.cache import Cache
 from unskew.support.notices import notice, progress
@@ -46,12 +47,13 @@ class Embedder:
 
     @cached_property
     def text_encoder(self) -> TextEncoder:
-        return TextEncoder(self.encoder)
+        return TextEncoder(self.encoder, device=self._device)
 
     def image_cache(self, *scope: str) -> Cache:
         """A cache of results that depend on an image, the image graph and its preprocessing."""
         graph, preprocessing = self.image_encoder.name, self.image_encoder.preprocessing
-        return Cache(*scope, self.encoder.info.graphs[graph].digest, preprocessing.model_dump_json(), _PIXELS_VERSION)
+        digest = self.encoder.info.graphs[graph].digest + _form(self.image_encoder.file, self.image_encoder.runtime)
+        return Cache(*scope, digest, preprocessing.model_dump_json(), _PIXELS_VERSION)
 
     def dataset(self, dataset: Dataset, run: Run | None = None) -> tuple[Dataset, Array]:
         """The data without its unreadable images, which it then lists, and the raw embeddings of the rest.
@@ -91,8 +93,8 @@ class Embedder:
 
     @cached_property
     def _sentence_cache(self) -> Cache:
-        self.encoder.graph("text")
-        return Cache("sentence", self.encoder.info.graphs["text"].digest)
+        file = self.text_encoder.int8_file or self.encoder.graph("text")
+        return Cache("sentence", self.encoder.info.graphs["text"].digest + _form(file))
 
     def _each(self, images: Iterable[ImageSource], count: int, run: Run) -> Iterator[Array | ImageError]:
         cache, encoder = self.image_cache("embedding"), self.image_encoder
@@ -118,6 +120,11 @@ class Embedder:
 
         batches = ordered_map(embed_batch, chunks(images, encoder.batch_size), encoder.cores)
         return iter(progress(chain.from_iterable(batches), "Embedding images", count))
+
+
+def _form(file: Path, runtime: str = "onnxruntime") -> str:
+    """What a graph's digest leaves out. It is empty for the usual form, whose results earlier releases have cached."""
+    return "" if (file.name, runtime) == (GRAPH_FILE, "onnxruntime") else f" {file.name} {runtime}"
 
 
 def _store(cache: Cache, keys: Iterable[bytes], vectors: Array) -> None:

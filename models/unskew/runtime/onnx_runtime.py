@@ -1,13 +1,16 @@
 """ONNX Runtime, with graphs that really run where they were asked to."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout, suppress
 from importlib import metadata
 from pathlib import Path
 
 import numpy as np
 
 from unskew.errors import NoCudaError, UnskewError, first_line
+from unskew.runtime.graphs import GPU_BATCH_SIZES
 from unskew.support.arrays import Array
 from unskew.support.cache import cache_folder
 from unskew.support.files import sha256_of
@@ -17,26 +20,19 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnxruntime as ort
 
+from unskew.runtime.replaying import ReplayedGraph
+
 CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
 CPU = "CPUExecutionProvider"
 
 
 class _Graph:
-    def __init__(self, session: ort.InferenceSession, device: str = "cpu", index: int = 0) -> None:
-        self._session, self._place = session, (device, index)
+    def __init__(self, session: ort.InferenceSession) -> None:
+        self._session = session
 
     def run(self, outputs: Sequence[str], inputs: Mapping[str, Array]) -> list[Array]:
-        """Upload each input once, in its own type, and bring back only `outputs`. Each call has its own binding."""
-        binding = self._session.io_binding()
-        # Held until the run ends: on a CPU the runtime reads them in place.
-        arrays = {name: np.ascontiguousarray(array) for name, array in inputs.items()}
-        for name, array in arrays.items():
-            binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(array, *self._place))
-        for name in outputs:
-            binding.bind_output(name, *self._place)
-        self._session.run_with_iobinding(binding)
-        return list(binding.copy_outputs_to_cpu())
+        return self._session.run(list(outputs), dict(inputs))
 
 
 def cuda_is_installed() -> bool:
@@ -52,39 +48,67 @@ def refuse_mixed_runtimes() -> None:
         )
 
 
-def cpu_graph(file: Path, threads: int, *, fold_constants: bool = True) -> _Graph:
+def cpu_graph(file: Path, threads: int, *, callers: int = 1, fold_constants: bool = True) -> _Graph:
+    """A session takes any number of callers."""
     disabled = [] if fold_constants else ["ConstantFolding"]
     return _Graph(_create(file, _options(threads), [CPU], disabled))
 
 
-def cuda_graph(file: Path, gpu: int, shapes: Sequence[tuple[int, ...]]) -> _Graph:
-    """UNSKEW_TENSORRT=1 puts TensorRT ahead of CUDA."""
+def cuda_graph(file: Path, gpu: int, blank: Array) -> ReplayedGraph:
+    """UNSKEW_TENSORRT=1 puts TensorRT ahead of CUDA, for images. UNSKEW_CUDA_GRAPHS=0 records no runs."""
     if not cuda_is_installed():
         raise NoCudaError("CUDA is not available: this is the CPU runtime; install unskew with [gpu] in place of [cpu]")
-    ort.preload_dlls()
+    # It prints what it cannot find, and stdout is for results.
+    with redirect_stdout(sys.stderr):
+        ort.preload_dlls()
+    if _is_on("UNSKEW_TENSORRT", default="0") and blank.dtype == np.uint8:
+        return _on_tensorrt(file, gpu, blank)
+    if _is_on("UNSKEW_CUDA_GRAPHS", default="1"):
+        # Recording fails where any node has to run on the CPU, with an error of no particular type.
+        with suppress(Exception):
+            recorded = _on_cuda(file, gpu, blank, [], {"enable_cuda_graph": 1})
+            if recorded.follows_its_input(blank):
+                return recorded
+    return _on_cuda(file, gpu, blank, [], {})
+
+
+def _is_on(variable: str, default: str) -> bool:
+    return (os.environ.get(variable) or default).lower() in ("1", "true", "yes", "on")
+
+
+def _on_cuda(
+    file: Path, gpu: int, blank: Array, ahead: list[tuple[str, dict[str, object]]], more: dict[str, object]
+) -> ReplayedGraph:
     # TF32 would round an fp32 graph's products to 10 bits.
-    settings = {"device_id": gpu, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
-    wants_tensorrt = os.environ.get("UNSKEW_TENSORRT", "").lower() in ("1", "true", "yes", "on")
-    first = [(TENSORRT, tensorrt_settings(file, gpu, shapes))] if wants_tensorrt else []
+    settings = {"device_id": gpu, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"} | more
     try:
-        session = _create(file, _options(threads=1), [*first, (CUDA, settings), CPU], [])
+        session = _create(file, _options(threads=1), [*ahead, (CUDA, settings), CPU], [])
     except UnskewError as error:
         raise NoCudaError(f"CUDA is not available: {error}") from error
     # The runtime falls back to the CPU with only a log line, and goes on listing CUDA as available.
-    if CUDA not in session.get_providers():
-        raise NoCudaError("CUDA is not available: the session did not get it; check the driver, CUDA 13 and cuDNN 9")
-    if wants_tensorrt and TENSORRT not in session.get_providers():
-        raise UnskewError("TensorRT is not available: install its libraries, or unset UNSKEW_TENSORRT")
+    if not {CUDA, *dict(ahead)} <= set(session.get_providers()):
+        needs = "check the driver (580 or newer), CUDA 13 and cuDNN 9"
+        raise NoCudaError(f"CUDA is not available: the session did not get it; {needs}")
     session.disable_fallback()
-    return _Graph(session, "cuda", gpu)
+    return ReplayedGraph(session, blank, "cuda", gpu)
 
 
-def tensorrt_settings(graph: Path, gpu: int, shapes: Sequence[tuple[int, ...]]) -> dict[str, object]:
-    smallest, largest = ("pixels:" + "x".join(map(str, shape)) for shape in (shapes[0], shapes[-1]))
+def _on_tensorrt(file: Path, gpu: int, blank: Array) -> ReplayedGraph:
+    try:
+        return _on_cuda(file, gpu, blank, [(TENSORRT, tensorrt_settings(file, gpu, blank))], {})
+    except NoCudaError as error:
+        # If CUDA itself is missing, this says so. Otherwise `auto` must not take it for a reason to use the CPU.
+        _on_cuda(file, gpu, blank, [], {})
+        advice = 'install it with pip install "tensorrt<11", or unset UNSKEW_TENSORRT'
+        raise UnskewError(f"TensorRT 10 is not available, or cannot build the graph: {advice}") from error
+
+
+def tensorrt_settings(graph: Path, gpu: int, blank: Array) -> dict[str, object]:
+    """With no flag for precision, the network keeps the graph's own types, as its Attention operator requires."""
+    sizes = GPU_BATCH_SIZES[0], GPU_BATCH_SIZES[-1]
+    smallest, largest = ("pixels:" + "x".join(map(str, (size, *blank.shape))) for size in sizes)
     return {
         "device_id": gpu,
-        "trt_fp16_enable": graph.parent.name.endswith("fp16"),
-        "trt_layer_norm_fp32_fallback": True,
         # One profile for all batch sizes, or each new size would stop the service to build an engine.
         "trt_profile_min_shapes": smallest,
         "trt_profile_opt_shapes": largest,

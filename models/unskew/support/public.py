@@ -20,12 +20,21 @@ R = TypeVar("R")
 
 StrPath: TypeAlias = str | os.PathLike[str]
 Device: TypeAlias = Literal["auto", "cpu", "cuda"]
+RuntimeName: TypeAlias = Literal["auto", "onnxruntime", "openvino"]
 Seed: TypeAlias = Annotated[int, Interval(ge=0, lt=2**32)]
 Share: TypeAlias = Annotated[float, Interval(ge=0, le=1)]
 Count: TypeAlias = Annotated[int, Ge(1)]
 
+RUNTIME_VARIABLE = "UNSKEW_RUNTIME"
 _EXTRA_OF_PACKAGE = {"unskew_training": "train", "unskew_service": "serve"}
-_EXTRA_OF_MODULE = {"onnxruntime": "cpu", "ray": "ray", "psycopg": "postgres", "s3fs": "s3", "pandas": "notebook"}
+_EXTRA_OF_MODULE = {
+    "onnxruntime": "cpu",
+    "openvino": "cpu",
+    "ray": "ray",
+    "psycopg": "postgres",
+    "s3fs": "s3",
+    "pandas": "notebook",
+}
 
 
 def public(function: Callable[P, R]) -> Callable[P, R]:
@@ -56,7 +65,7 @@ def naming_extras(user: str, package: str = "") -> Iterator[None]:
         extra = _EXTRA_OF_MODULE.get(module) or _EXTRA_OF_PACKAGE.get(package.partition(".")[0])
         if extra is None:
             raise
-        other = " (or [gpu])" if extra == "cpu" else ""
+        other = " (or [gpu])" if module == "onnxruntime" else ""
         advice = f'install the [{extra}] extra{other}, as in pip install ".[{extra}]"'
         raise MissingExtraError(f"{user} needs {module}: {advice}") from error
 

@@ -93,7 +93,8 @@ class Context:
             worker = Worker(predictor, self.settings)
         sentences = next((peer.sentences for peer in peers if peer.sentences.stands_for(bundle.encoder)), None)
         if sentences is None:
-            sentences = SentenceCache(bundle.encoder, encoder.cores, self.settings.slow_queue_depth)
+            gpu = self._gpu if encoder.device == "cuda" else None
+            sentences = SentenceCache(bundle.encoder, encoder.cores, self.settings.slow_queue_depth, gpu=gpu)
         store = self._monitoring.store_url(bundle.task.name)
         if store not in self._keepers:
             self._keepers[store] = LogKeeper(store, self._monitoring)

@@ -140,6 +140,7 @@ def describe_model(context: Context, task: ServedTask) -> dict[str, Any]:
         "classes": list(bundle.task.labels),
         "device": encoder.device,
         "precision": encoder.precision,
+        "runtime": encoder.runtime,
         "fast": task.predictor.preview is not None,
         "workers": context.settings.workers,
         "cores_per_worker": encoder.cores,

@@ -10,7 +10,7 @@ from bentoml._internal.utils.analytics import usage_stats
 from pydantic import BaseModel
 
 from unskew_service.bento.image import ServingImage
-from unskew_service.bento.placement import gpu_count, gpu_of_worker
+from unskew_service.bento.placement import default_workers, gpu_count, gpu_of_worker
 from unskew_service.bento.supervisor import supervise
 from unskew_service.bento.worker import mark_started, scraped_metrics, start_worker
 from unskew_service.settings import ServiceSettings, from_environment
@@ -40,7 +40,7 @@ class BuildArguments(BaseModel):
 def _settings() -> ServiceSettings:
     settings, built = from_environment(ServiceSettings), bentoml.use_arguments(BuildArguments)
     device = "cuda" if built.gpus and "device" not in settings.model_fields_set else settings.device
-    workers = settings.workers or max(gpu_count(device), 1)
+    workers = settings.workers or default_workers(gpu_count(device))
     return settings.model_copy(update={"device": device, "workers": workers})
 
 

@@ -3,6 +3,7 @@
 import atexit
 import json
 import os
+import secrets
 import signal
 import threading
 from contextlib import ExitStack
@@ -22,6 +23,7 @@ from unskew_service.supervision.trial import run_trial
 from unskew_service.supervision.watching import fingerprint, watch_sources
 
 SUPERVISOR_VARIABLE = "UNSKEW_SUPERVISOR_PID"
+SECRET_VARIABLE = "UNSKEW_WORKERS_SECRET"
 _FAILED_STARTS = 3
 # BentoML looks for dead workers only every ten seconds.
 _CHECK_MILLISECONDS = 1000
@@ -43,6 +45,7 @@ def supervise(settings: ServiceSettings, packaged_shelf: Path | None) -> None:
         "UNSKEW_WORKERS": str(settings.workers),
         "UNSKEW_BUNDLE": json.dumps(list(map(str, paths))) if paths else "",
         SHELF_VARIABLE: str(shelf.folder),
+        SECRET_VARIABLE: secrets.token_hex(),
         SUPERVISOR_VARIABLE: str(os.getpid()),
     }
     # With this set, BentoML leaves a dead worker dead, while the others go on passing the health checks.

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import uvicorn.config
 
 from unskew.support.notices import shown_on_stderr, warn
-from unskew_service.bento.supervisor import SUPERVISOR_VARIABLE, lifetime, start_marks
+from unskew_service.bento.placement import gpu_count
+from unskew_service.bento.supervisor import SECRET_VARIABLE, SUPERVISOR_VARIABLE, lifetime, start_marks
 from unskew_service.limits import MIB
 from unskew_service.settings import ServiceSettings
 from unskew_service.supervision.shelf import SHELF_VARIABLE, Shelf
@@ -27,8 +28,11 @@ def start_worker(settings: ServiceSettings, gpu: int) -> "Context":
     threading.Thread(target=_end_with_supervisor, name="supervisor", daemon=True).start()
     _reserve_metric_files()
     # Only now, since importing it opens those files.
+    from unskew.runtime.sharing import KEY_VARIABLE
     from unskew_service.api.context import Context
 
+    if (settings.workers or 1) > max(gpu_count(settings.device), 1):
+        os.environ[KEY_VARIABLE] = os.environ[SECRET_VARIABLE]
     uvicorn.config.HTTP_PROTOCOLS["auto"] = "unskew_service.api.connections:LimitedProtocol"
     shelf = _shelf()
     bundles = shelf.open(shelf.slots())

@@ -17,7 +17,7 @@ from unskew.cli.options import PATH
 )
 @click.option("--host", help="The address to listen on.  [default: 127.0.0.1]")
 @click.option("--port", type=click.IntRange(1, 65535), help="The port to listen on.  [default: 3000]")
-@click.option("--workers", type=click.IntRange(1), help="Processes, which share the cores.  [default: 1, or one a GPU]")
+@click.option("--workers", type=click.IntRange(1), help="Processes to share the cores.  [default: 1, or up to 8 a GPU]")
 @click.option("--store", metavar="URL", help="The prediction log: sqlite:///PATH or postgresql://...")
 @click.option("--queue-depth", type=click.IntRange(1), help="Requests a worker holds before 429.  [default: 128]")
 @click.option("--allowed-hosts", metavar="HOST,...", help="Hosts whose image URLs are fetched.  [default: none]")

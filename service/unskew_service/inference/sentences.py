@@ -22,8 +22,10 @@ _CHUNK = 8
 class SentenceCache:
     """The text graph behind a least-recently-used cache. For use on the event loop only."""
 
-    def __init__(self, encoder: Encoder, cores: int, most_waiting: int, capacity: int = CACHED_SENTENCES) -> None:
-        self._encoder, self._cores, self._capacity = encoder, cores, capacity
+    def __init__(
+        self, encoder: Encoder, cores: int, most_waiting: int, capacity: int = CACHED_SENTENCES, gpu: int | None = None
+    ) -> None:
+        self._encoder, self._cores, self._capacity, self._gpu = encoder, cores, capacity, gpu
         self._vectors: OrderedDict[str, Array] = OrderedDict()
         self._waiting = Allowance(most_waiting, "requests with new text")
         self._thread = ThreadPoolExecutor(1, "text")
@@ -52,7 +54,7 @@ class SentenceCache:
     @cached_property
     def _text_encoder(self) -> TextEncoder:
         # Loaded at first use: it is as large as the rest of a worker, and most services never need it.
-        return TextEncoder(self._encoder, self._cores)
+        return TextEncoder(self._encoder, self._cores, "cpu" if self._gpu is None else "cuda", self._gpu or 0)
 
     def _check_lengths(self, names: dict[str, str]) -> None:
         tokenizer = self._text_encoder.tokenizer

@@ -1,15 +1,26 @@
 """What an engine is, and the one that uses this machine's cores or GPU."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import as_completed
 from typing import Protocol
+
+from joblib.externals import loky
 
 from unskew.bundle import Bundle
 from unskew.classifier import Classifier, Model, predictor_of
+from unskew.errors import UnskewError
 from unskew.predictor import Predictor
 from unskew.support.notices import notice
+from unskew.support.parallel import feeders_for
+from unskew_service.scoring.assignment import Assignment
 from unskew_service.scoring.inputs import Held
 from unskew_service.scoring.output import Output, ScoringJob
 from unskew_service.scoring.scorer import PartScorer, Step
+
+# A smaller job is over before the processes have started. Shards weigh by their bytes, so nearly all are past it.
+_LEAST_WEIGHT_FOR_PROCESSES = 10_000
+# In a scoring process, its assignment.
+_taken: list[Assignment] = []
 
 
 class Engine(Protocol):
@@ -27,4 +38,31 @@ class LocalEngine:
             notice(self._predictor.describe())
 
     def score(self, output: Output, job: ScoringJob, parts: Sequence[int], held: Held) -> Iterator[Step]:
-        return PartScorer(self._predictor, output, job, held).score(parts)
+        encoder = self._predictor.image_encoder
+        processes = min(feeders_for(encoder.cores), len(parts)) if encoder.device == "cuda" else 1
+        # Images in memory would have to be copied to each process.
+        if processes == 1 or held or sum(job.weights[part] for part in parts) < _LEAST_WEIGHT_FOR_PROCESSES:
+            return PartScorer(self._predictor, output, job, held).score(parts)
+        bundle, cores = self._predictor.bundle.folder, encoder.cores // processes
+        notice(f"{processes} processes read and decode for the GPU.")
+        return _in_processes(Assignment(bundle, "cuda", cores, output.location, job, held, True), parts, processes)
+
+
+def _in_processes(assignment: Assignment, parts: Sequence[int], processes: int) -> Iterator[Step]:
+    # Unlike the standard library's, these processes do not import the caller's script or notebook again.
+    pool = loky.ProcessPoolExecutor(processes, initializer=_take, initargs=(assignment,))
+    try:
+        for future in as_completed([pool.submit(_score, part) for part in parts]):
+            yield future.result()
+    except loky.BrokenProcessPool as error:
+        raise UnskewError("a scoring process was killed; running the job again does what is missing") from error
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _take(assignment: Assignment) -> None:
+    _taken.append(assignment)
+
+
+def _score(part: int) -> Step:
+    return _taken[0].score([part])

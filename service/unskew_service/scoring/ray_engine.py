@@ -13,12 +13,13 @@ from typing import Any
 
 from unskew.bundle import Bundle
 from unskew.errors import UnskewError, first_line
-from unskew.predictor import Predictor
 from unskew.runtime.graphs import runtime
 from unskew.support.notices import notice
+from unskew.support.parallel import feeders_for
+from unskew_service.scoring.assignment import Assignment
 from unskew_service.scoring.inputs import Held
 from unskew_service.scoring.output import Output, ScoringJob
-from unskew_service.scoring.scorer import PartScorer, Step
+from unskew_service.scoring.scorer import Step
 
 
 class RayEngine:
@@ -61,24 +62,27 @@ class RayEngine:
         resources = ray.cluster_resources()
         cpus, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
         device = self._chosen_device(gpus)
-        slots = gpus if device == "cuda" else cpus
+        # A GPU needs several cores to decode for it, and more than one process can use.
+        gpu_cores = _cores_per_gpu(ray.nodes()) if device == "cuda" else 1
+        feeders = feeders_for(gpu_cores)
+        slots = gpus * feeders if device == "cuda" else cpus
         if not slots and not (self._address and self._workers):
             advice = "; pass --workers to wait for an autoscaler" if self._address else ""
             raise UnskewError(f"the Ray cluster has no {'GPU' if device == 'cuda' else 'CPU'}{advice}")
         actors = min(self._workers or slots, len(parts))
-        # A GPU needs several cores to decode for it.
-        cores = _cores_per_gpu(ray.nodes()) if device == "cuda" else 1
+        cores = gpu_cores // feeders
+        assignment = Assignment(self._bundle.folder, device, cores, output.location, job, held, shares_gpu=feeders > 1)
         notice(f"Running on {device} at {self._bundle.encoder.precision_on(device)}, in up to {actors} Ray actor(s).")
         # Items are blocks from the start. A read task would wait for ever for a CPU once the actors hold them all.
         return ray.data.from_items([{"part": part} for part in parts], override_num_blocks=len(parts)).map_batches(
             PartActor,
-            fn_constructor_args=(self._bundle.folder, device, cores, output.location, job, held),
+            fn_constructor_args=(assignment,),
             batch_size=1,
             compute=ray.data.ActorPoolStrategy(
                 min_size=1, initial_size=min(actors, slots or 1), max_size=actors, max_tasks_in_flight_per_actor=1
             ),
             num_cpus=cores,
-            num_gpus=int(device == "cuda"),
+            num_gpus=1 / feeders if device == "cuda" else 0,
         )
 
     def _chosen_device(self, gpus: int) -> str:
@@ -92,35 +96,23 @@ class RayEngine:
 class PartActor:
     """Ray runs a part again when its actor dies. That is safe: a part has one name, and appears whole or not at all."""
 
-    def __init__(self, bundle: Path, device: str, cores: int, location: str, job: ScoringJob, held: Held) -> None:
-        self._held = held
-        self._bundle, self._device, self._cores, self._location, self._job = bundle, device, cores, location, job
-        self._scorer: PartScorer | None = None
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, list[Any]]:
         import ray
 
-        steps, failure = [], ""
+        step, failure = Step(0, 0), ""
         try:
-            self._scorer = self._scorer or self._load()
-            steps = list(self._scorer.score(batch["part"].tolist()))
+            step = self._assignment.score(batch["part"].tolist())
         except (UnskewError, OSError) as error:  # Raised, it would reach the user inside pages of Ray's tracebacks.
             failure = str(error)
         return {
             "node": [f"{ray.get_runtime_context().get_node_id()[:8]} ({ray.util.get_node_ip_address()})"],
-            "images": [sum(step.images for step in steps)],
-            "weight": [sum(step.weight for step in steps)],
+            "images": [step.images],
+            "weight": [step.weight],
             "failure": [failure],
         }
-
-    def _load(self) -> PartScorer:
-        output = Output(self._location)
-        if output.read_job() != self._job:
-            raise UnskewError(f"{self._location} does not hold this job; --out must be on storage that all nodes share")
-        bundle = Bundle.open(self._bundle)
-        if bundle.id != self._job.model:
-            raise UnskewError(f"{self._bundle} is the model {bundle.id}, not {self._job.model}; copy the bundle again")
-        return PartScorer(Predictor(bundle, self._device, self._cores), output, self._job, self._held)
 
 
 def _cores_per_gpu(nodes: list[dict[str, Any]]) -> int:

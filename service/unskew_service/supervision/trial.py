@@ -4,15 +4,16 @@ The trial runs in a child process, so that the supervisor is left holding neithe
 graph that crashes the runtime takes nothing else along.
 """
 
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import unskew
 from unskew.errors import UnskewError, first_line
 from unskew.support.notices import notice, shown_on_stderr
+from unskew.support.parallel import python_calling
 from unskew_service.settings import ServiceSettings, from_environment
 
 if TYPE_CHECKING:
@@ -25,16 +26,16 @@ _PASSED, _FAILED = "passed:", "failed:"
 
 def run_trial(slot: int | None = None) -> None:
     """Of all that is to be served, or of the bundle that now lies at one slot's path. Raises if it fails."""
-    # In a bento the packages are not installed: they are wherever this process found them.
-    roots = [str(Path(unskew.__file__).parents[1]), str(Path(__file__).parents[2])]
-    program = f"import sys; sys.path[:0] = {roots!r}; from {__name__} import report; report({slot})"
-    trial = subprocess.run([sys.executable, "-P", "-c", program], stdout=subprocess.PIPE, check=False)
+    trial = subprocess.run(
+        [*python_calling(f"{__name__}:report"), json.dumps(slot)], stdout=subprocess.PIPE, check=False
+    )
     output = os.fsdecode(trial.stdout)
     if not output.endswith(_PASSED):
         raise UnskewError(output.partition(_FAILED)[2] or f"loading the bundle failed with status {trial.returncode}")
 
 
-def report(slot: int | None) -> None:
+def report() -> None:
+    slot = json.loads(sys.argv[1])
     try:
         from unskew_service.supervision.shelf import SHELF_VARIABLE, Shelf
 

@@ -19,7 +19,7 @@ from unskew_service.bento import image
 ROOT = Path(__file__).parents[3]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = PROJECT["optional-dependencies"]
-SERVING = set(PROJECT["dependencies"] + EXTRAS["serve"] + EXTRAS["postgres"])
+SERVING = set(PROJECT["dependencies"] + EXTRAS["serve"] + EXTRAS["postgres"] + EXTRAS["cpu"])
 # Makes the interpreter behave as in an image: the project is not installed, and neither is torch.
 AS_IN_AN_IMAGE = f"""
 import sys
@@ -71,7 +71,7 @@ def test_a_packaged_bento_holds_the_bundle_and_serves_it(launch, library, tiny_b
     built = json.loads(run(tmp_path, "unskew", "package", copy, "--json"))
     shutil.rmtree(copy)
     bento = Path(built["path"])
-    assert installs(bento) >= names(SERVING) | {"onnxruntime"}
+    assert installs(bento) >= names(SERVING)
     assert not installs(bento) & {"torch", "onnxruntime-gpu"}
     assert not list(bento.rglob("notes.txt"))
     assert resources(bento) is None
@@ -92,7 +92,7 @@ def test_the_root_builds_a_bento_that_takes_its_bundle_from_the_environment(
     launch, library, tiny_bundle, tmp_path, in_an_image
 ):
     tag = run(tmp_path, "bentoml", "build", "--output", "tag", cwd=ROOT).strip().removeprefix("__tag__:")
-    assert installs(tmp_path / "bentos" / tag.replace(":", "/")) == names(SERVING) | {"onnxruntime"}
+    assert installs(tmp_path / "bentos" / tag.replace(":", "/")) == names(SERVING)
     with launch("bentoml", "serve", tag, env=in_an_image | {"UNSKEW_BUNDLE": tiny_bundle}) as server:
         assert_serves(server, library)
 
@@ -113,7 +113,7 @@ def test_an_int8_only_bundle_is_not_packaged_for_a_gpu(unskew, fit_tiny):
 
 def test_an_installed_wheel_and_a_checkout_ask_for_the_same_packages(monkeypatch, tmp_path):
     from_checkout = image.serving_requirements(gpu=False)
-    assert names(from_checkout) == names(SERVING) | {"onnxruntime"}
+    assert names(from_checkout) == names(SERVING)
     optional = [
         f"{line}{' and' if ';' in line else ';'} extra == '{extra}'"
         for extra, lines in EXTRAS.items()

@@ -15,15 +15,17 @@ def fuse_attention(graph: onnx.GraphProto) -> None:
     for node in graph.node:
         options = options_of(node)
         shape = shapes.get(node.input[0], []) if node.op_type == "Attention" else []
-        if len(shape) != 4 or len(node.input) != 3 or options.get("is_causal") or not shape[1].dim_value:
+        if len(shape) != 4 or len(node.input) > 4 or options.get("is_causal") or not shape[1].dim_value:
             built.nodes.append(node)
             continue
         heads = shape[1].dim_value
         joined = [
             built.add("Reshape", built.add("Transpose", name, perm=_SWAP_HEADS_AND_TOKENS), np.array([0, 0, -1]))
-            for name in node.input
+            for name in node.input[:3]
         ]
-        mixed = built.add("Attention", *joined, **options | {"q_num_heads": heads, "kv_num_heads": heads})
+        mixed = built.add(
+            "Attention", *joined, *node.input[3:], **options | {"q_num_heads": heads, "kv_num_heads": heads}
+        )
         split = built.add("Reshape", mixed, np.array([0, 0, heads, -1]))
         built.add("Transpose", split, output=node.output[0], perm=_SWAP_HEADS_AND_TOKENS)
     set_nodes(graph, built.nodes)

@@ -38,11 +38,14 @@ def write_bundle(
             graph.parent.mkdir(parents=True)
             if source.with_name(WEIGHTS_FILE).exists():
                 shutil.copyfile(source.with_name(WEIGHTS_FILE), graph.with_name(WEIGHTS_FILE))
-            model = onnx.load(source, load_external_data=False)
             takes_pixels = name.startswith("image.") or name == PREVIEW
-            if takes_pixels:
-                bake(model.graph, heads["main"])
-            graph.write_bytes(model.SerializeToString())
+            for form in filter(None, (source, encoder.quick_form(name))):
+                if takes_pixels:
+                    model = onnx.load(form, load_external_data=False)
+                    bake(model.graph, heads["main"])
+                    graph.with_name(form.name).write_bytes(model.SerializeToString())
+                elif form == source or "image.int8" in encoder.info.graphs:
+                    shutil.copyfile(form, graph.with_name(form.name))
             if takes_pixels:
                 probe[name] = _checked_embedding(graph, pixels, heads["main"])
         if "text" in encoder.info.graphs:

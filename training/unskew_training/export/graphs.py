@@ -74,6 +74,16 @@ def set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
     keep_only(graph.value_info, lambda value: value.name in used)
 
 
+def save_variant(model: onnx.ModelProto, file: Path) -> None:
+    """Write another form of the graph beside it. The weights that both have are not stored twice."""
+    base = onnx.load(file.with_name(GRAPH_FILE), load_external_data=False)
+    stored = {tensor.name: tensor for tensor in base.graph.initializer}
+    for tensor in model.graph.initializer:
+        if tensor.name in stored and tensor.data_type == stored[tensor.name].data_type:
+            tensor.CopyFrom(stored[tensor.name])
+    file.write_bytes(model.SerializeToString())
+
+
 def save_graph(model: onnx.ModelProto, folder: Path) -> str:
     """Write the graph with its weights beside it, so that baking a head never reads them. Returns a digest of both."""
     folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Quantising an image graph's linear layers to int8, with activation scales found per image at run time.
+"""Quantising a graph's linear layers to int8, with activation scales found for each input at run time.
 
 Three things keep it close to fp32, where plain dynamic quantisation is not:
 - after a layer norm, channels are centred and evened out, and the change is folded into the norm (SmoothQuant);
@@ -15,37 +15,16 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from unskew.runtime.onnx_runtime import CPU, ort
 from unskew.support.arrays import Array
-from unskew.support.parallel import cpu_count
 from unskew_training.export.attention import fuse_attention
+from unskew_training.export.fp16 import widen_weights
 from unskew_training.export.graphs import RUNTIME_DOMAIN, Nodes, consumers, floats, options_of, set_nodes
+from unskew_training.export.layers import Activity, Linear, as_linear, observe, rounded
 
 # A layer that sees only the pooled vector costs next to nothing, and has no other tokens to average its error out.
 _MIN_TOKENS = 4
 # Scaling a faint token up any further would spend the 8 bits on GELU's negative lobe.
 _MIN_TOKEN_PEAK = 2.0
-
-
-@dataclass(frozen=True)
-class _Linear:
-    """output = source @ weight + bias, as computed by `nodes`."""
-
-    nodes: list[onnx.NodeProto]
-    source: str
-    output: str
-    weight: Array
-    bias: Array
-
-
-@dataclass(frozen=True)
-class _Activity:
-    """Per-channel statistics of a value over the calibration images."""
-
-    mean: Array
-    low: Array
-    high: Array
-    tokens: int
 
 
 @dataclass(frozen=True)
@@ -61,14 +40,15 @@ class _Feed:
 def quantise(fp32_graph: Path, calibration: Array) -> onnx.ModelProto:
     model = onnx.load(fp32_graph)
     graph = model.graph
+    widen_weights(graph)
     fuse_attention(graph)
     constants = {tensor.name: tensor for tensor in graph.initializer}
     users = consumers(graph)
     by_source = defaultdict(list)
     for node in graph.node:
-        if linear := _as_linear(node, constants, users):
+        if linear := as_linear(node, constants, users):
             by_source[linear.source].append(linear)
-    activity = _observe(fp32_graph, list(by_source), calibration)
+    activity = observe(fp32_graph, list(by_source), calibration)
 
     outputs = {output.name for output in graph.output}
     built = Nodes(graph, "int8/")
@@ -93,67 +73,8 @@ def quantise(fp32_graph: Path, calibration: Array) -> onnx.ModelProto:
     return model
 
 
-def quantise_weights(weight: Array) -> tuple[Array, Array]:
-    """Return int8 weights of shape (inputs, outputs) and a scale for each output.
-
-    AVX2 multiplies two neighbouring inputs of up to 255 by their weights and adds them in 16 bits. That is safe
-    while the two weights sum to at most 128, which costs about half a bit; the usual remedy of 7-bit weights costs one.
-    """
-    pairs = np.abs(weight[:-1:2] + weight[1::2]).max(axis=0, initial=0)
-    scale = np.maximum(np.maximum(np.abs(weight).max(axis=0), pairs), 1e-12) / 127
-    return np.round(weight / scale).astype(np.int8), floats(scale)
-
-
-def _as_linear(
-    node: onnx.NodeProto, constants: dict[str, onnx.TensorProto], users: dict[str, list[onnx.NodeProto]]
-) -> _Linear | None:
-    if node.op_type not in ("MatMul", "Gemm") or node.input[1] not in constants or node.input[0] in constants:
-        return None
-    weight = numpy_helper.to_array(constants[node.input[1]])
-    options = options_of(node)
-    if weight.ndim != 2 or options.get("transA") or options.get("alpha", 1) != 1 or options.get("beta", 1) != 1:
-        return None
-    weight = weight.T if options.get("transB") else weight
-    nodes, bias = [node], node.input[2] if len(node.input) > 2 else None
-    followers = users[node.output[0]]
-    if bias is None and len(followers) == 1 and followers[0].op_type == "Add":
-        addend = followers[0].input[1]
-        if addend in constants and list(constants[addend].dims) == [weight.shape[1]]:
-            nodes, bias = [node, followers[0]], addend
-    if bias is not None and bias not in constants:
-        return None
-    values = numpy_helper.to_array(constants[bias]) if bias else np.zeros(weight.shape[1], np.float32)
-    return _Linear(nodes, node.input[0], nodes[-1].output[0], weight, values)
-
-
-def _observe(fp32_graph: Path, names: list[str], calibration: Array) -> dict[str, _Activity]:
-    if not names:
-        return {}
-    model = onnx.load(fp32_graph, load_external_data=False)
-    exposed = {output.name for output in model.graph.output}
-    model.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in names if name not in exposed)
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = cpu_count()
-    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(fp32_graph.parent))
-    session = ort.InferenceSession(model.SerializeToString(), options, [CPU])
-    seen = defaultdict(list)
-    for pixels in calibration:
-        for name, value in zip(names, session.run(names, {"pixels": pixels[None]}), strict=True):
-            tokens = value.reshape(-1, value.shape[-1])
-            seen[name].append(_Activity(tokens.mean(0), tokens.min(0), tokens.max(0), len(tokens)))
-    return {
-        name: _Activity(
-            np.mean([each.mean for each in images], axis=0),
-            np.min([each.low for each in images], axis=0),
-            np.max([each.high for each in images], axis=0),
-            images[0].tokens,
-        )
-        for name, images in seen.items()
-    }
-
-
 def _smooth_norm(
-    built: Nodes, norm: onnx.NodeProto, constants: dict[str, onnx.TensorProto], layers: list[_Linear], seen: _Activity
+    built: Nodes, norm: onnx.NodeProto, constants: dict[str, onnx.TensorProto], layers: list[Linear], seen: Activity
 ) -> _Feed:
     weights = np.abs(np.concatenate([layer.weight for layer in layers], axis=1))
     weight_reach = (weights / (weights.max(axis=0) + 1e-12)).max(axis=1)
@@ -166,7 +87,7 @@ def _smooth_norm(
     return _Feed(name, seen.mean, spread)
 
 
-def _level_tokens(built: Nodes, source: str, seen: _Activity) -> _Feed:
+def _level_tokens(built: Nodes, source: str, seen: Activity) -> _Feed:
     is_rectified = seen.high.max() > -4 * seen.low.min()
     if not is_rectified:
         return _Feed(source)
@@ -174,11 +95,8 @@ def _level_tokens(built: Nodes, source: str, seen: _Activity) -> _Feed:
     return _Feed(built.add("Mul", source, built.add("Reciprocal", peaks)), token_peaks=peaks)
 
 
-def _add_quantised(built: Nodes, layer: _Linear, feed: _Feed, seen: _Activity) -> None:
-    weight, scale = quantise_weights(layer.weight * np.reshape(feed.spread, (-1, 1)))
-    # The bias takes up the shift, and what rounding the weights does to the mean input.
-    rounded_mean = ((seen.mean - feed.shift) / feed.spread) @ (weight * scale)
-    bias = floats(layer.bias + seen.mean @ layer.weight - rounded_mean)
+def _add_quantised(built: Nodes, layer: Linear, feed: _Feed, seen: Activity) -> None:
+    weight, scale, bias = rounded(layer, seen, feed.shift, feed.spread)
     multiply = partial(built.add, "DynamicQuantizeMatMul", feed.name, weight, scale, domain=RUNTIME_DOMAIN)
     if feed.token_peaks is None:
         multiply("", bias, output=layer.output)

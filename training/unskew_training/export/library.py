@@ -27,6 +27,7 @@ from unskew_training.export.checks import REFERENCE_FILE, save_checked
 from unskew_training.export.fp16 import to_fp16
 from unskew_training.export.int8 import quantise
 from unskew_training.export.outdated import is_outdated
+from unskew_training.export.quick import add_quick_forms
 
 # Raise it with any change to what export writes, so that older exports are made again.
 _EXPORT_VERSION = 1
@@ -61,7 +62,9 @@ def exported_encoder(spec: str, precision: str = "auto", *, fast: bool = False) 
             exact = info.preprocessing.model_copy(update={"reduce_large": False})
             info = info.model_copy(update={"preprocessing": exact})
         precisions = ["int8", "fp16"] if precision == "auto" else [precision]
-        return with_precisions(folder, info, precisions, [PREVIEW] if fast else [])
+        encoder = with_precisions(folder, info, precisions, [PREVIEW] if fast else [])
+        add_quick_forms(encoder)
+        return encoder
 
 
 def _is_usable(source: Source, folder: Path) -> bool:

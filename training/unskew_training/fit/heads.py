@@ -78,7 +78,7 @@ class Learner:
         if labelled is None or not labelled.groups:
             return Fitted(self.method, self.start)
         lesson = self._lesson(labelled)
-        if self._is_auto and lesson.shows_every_group:
+        if self._is_auto and lesson.shows_every_group and not lesson.is_large:
             starts = {
                 name: starts.get(name) or self._adapted(head) for name, head in fitting_methods(self.text).items()
             }

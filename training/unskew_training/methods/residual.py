@@ -5,7 +5,6 @@ from typing import Literal
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax
 
 from unskew.head import Head
 from unskew.support.arrays import Array
@@ -14,6 +13,8 @@ from unskew.support.arrays import Array
 MAX_LOG_TRUST = 5.0
 # A group smaller than this is not weighted up any further, or one mislabelled image would steer the fit.
 _LEAST_GROUP = 5
+_USUAL_EFFORT = {"maxiter": 100, "ftol": 1e-7}
+_LARGE_EFFORT = {"maxiter": 20, "ftol": 1e-5, "maxcor": 5}
 
 # What may change besides the temperature: nothing, the class offsets, or those and a layer with this weight decay.
 Freedom = Literal["temperature", "offsets"] | float
@@ -55,6 +56,11 @@ class Residual:
         return trusted.plus(weight, offsets - weight @ self._centre)
 
 
+def is_large(images: int, classes: int) -> bool:
+    """Whether one fit takes seconds, so that it is made in single precision, and not many times."""
+    return images * classes > 2_000_000
+
+
 def balancing_weights(groups: Array) -> Array:
     return 1 / np.maximum(np.bincount(groups)[groups], _LEAST_GROUP)
 
@@ -92,6 +98,9 @@ def _minimised(
     (count, classes), weights = logits.shape, weights / weights.sum()
     decay = 0.0 if isinstance(freedom, str) else freedom
     used = features if decay else features[:, :0]
+    kind = np.float32 if is_large(count, classes) else np.float64
+    logits, given, row_weights = logits.astype(kind), given.astype(kind), weights.astype(kind)[:, None]
+    used = used.astype(np.float32) if kind is np.float32 else used
     # The priors count for less as the effective number of images grows.
     prior, rows = float(weights @ weights), np.arange(count)
 
@@ -100,20 +109,25 @@ def _minimised(
 
     def loss(point: Array) -> tuple[float, Array]:
         log_trust, offsets, weight = unpack(point)
-        trusted = np.exp(log_trust) * logits
-        logs = log_softmax(trusted + used @ weight.T.astype(used.dtype) + offsets + given, axis=1)
-        errors = np.exp(logs)
-        errors[rows, targets] -= 1
-        errors *= weights[:, None]
+        trusted = kind(np.exp(log_trust)) * logits
+        # In place from here on: with many classes, each copy costs as much as the products.
+        errors = trusted + used @ weight.T.astype(used.dtype)
+        errors += offsets.astype(kind) + given
+        errors -= errors.max(axis=1, keepdims=True)
+        own = errors[rows, targets]
+        sums = np.exp(errors, out=errors).sum(axis=1, keepdims=True)
+        errors *= row_weights / sums
+        errors[rows, targets] -= row_weights[:, 0]
         penalty = prior * (log_trust**2 + offsets @ offsets / offset_prior**2) + decay * (weight**2).sum()
-        by_trust = (errors * trusted).sum() + prior * log_trust
+        by_trust = np.vecdot(errors, trusted).sum() + prior * log_trust
         by_offsets = (freedom != "temperature") * (errors.sum(axis=0) + prior * offsets / offset_prior**2)
-        by_weight = errors.T.astype(used.dtype) @ used + decay * weight
+        by_weight = errors.T.astype(used.dtype, copy=False) @ used + decay * weight
         gradient = np.concatenate([[by_trust], by_offsets, by_weight.ravel()])
-        return penalty / 2 - weights @ logs[rows, targets], gradient
+        return penalty / 2 - weights @ (own - np.log(sums[:, 0])), gradient
 
     start = np.zeros(1 + classes * (1 + used.shape[1]))
-    best = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 100, "ftol": 1e-7}).x
+    effort = _LARGE_EFFORT if is_large(count, classes) else _USUAL_EFFORT
+    best = minimize(loss, start, jac=True, method="L-BFGS-B", options=effort).x
     log_trust, offsets, weight = unpack(best)
     trust = float(np.exp(np.clip(log_trust, -MAX_LOG_TRUST, MAX_LOG_TRUST)))
     return Correction(trust, weight if decay else np.zeros((classes, features.shape[1])), offsets)

@@ -19,7 +19,7 @@ from unskew_training.methods.groups import numbered
 from unskew_training.methods.residual import Freedom, fit_correction
 from unskew_training.methods.teaching import USUAL_DECAY, Lesson
 
-FOLDS = 5
+FOLDS, _FOLDS_IF_LARGE = 5, 2
 _DECAYS = (10 * USUAL_DECAY, USUAL_DECAY, USUAL_DECAY / 20)
 # In standard errors of the worst group's accuracy.
 _LEAD = 1.5
@@ -56,6 +56,7 @@ class Selection:
     chosen: Candidate
     candidates: list[Candidate]
     calibration_error: float
+    folds: int
 
     def to_text(self) -> str:
         rows = [
@@ -73,21 +74,27 @@ class Selection:
         verdict = "leave it plain" if self.chosen.is_plain else f"{self.chosen.method} with {self.chosen.adjustment}"
         return (
             f"{tabulate(rows, header, disable_numparse=True)}\n"
-            f"Accuracy in %, by {FOLDS}-fold cross-validation. The default stands unless another is clearly better.\n"
+            f"Accuracy in %, by {self.folds}-fold cross-validation. "
+            "The default stands unless another is clearly better.\n"
             f"Chosen: {verdict}. Calibration error: {percent(self.calibration_error)}%."
         )
 
 
-# NumPy and SciPy each bring a pool of threads, and on matrices this small the two only fight.
-@threadpool_limits.wrap(limits=1, user_api="blas")
 def select(starts: Mapping[str, Head], favoured: str, lesson: Lesson, seed: int) -> Selection:
     """The usual recipe on the `favoured` start stands, unless another candidate is clearly better."""
+    # NumPy and SciPy each bring a pool of threads, and on small matrices the two only fight.
+    with threadpool_limits(None if lesson.is_large else 1, user_api="blas"):
+        return _select(starts, favoured, lesson, seed)
+
+
+def _select(starts: Mapping[str, Head], favoured: str, lesson: Lesson, seed: int) -> Selection:
     sample, targets, labels = lesson.sample, lesson.targets, starts[favoured].labels
     notice("Labelled images" + (", with inferred attributes:" if sample.attribute_source == "inferred" else ":"))
     groups = numbered(sample.groups, labels)
     if unlabelled := [label for index, label in enumerate(labels) if index not in targets]:
         notice(f"No labelled image shows {listed(unlabelled)}, so the text alone speaks for that.")
-    folds = _deal(groups, seed)
+    fold_count = _FOLDS_IF_LARGE if lesson.is_large else FOLDS
+    folds = _deal(groups, seed, fold_count)
     held_out: dict[Candidate, Array] = {}
 
     def validate(methods: Collection[str], freedoms: Sequence[Freedom]) -> None:
@@ -95,7 +102,10 @@ def select(starts: Mapping[str, Head], favoured: str, lesson: Lesson, seed: int)
             logits = lesson.held_out_logits(starts[method], freedom, folds)
             held_out[_score(method, freedom, logits, targets, groups)] = logits
 
-    if lesson.shows_every_group:
+    if lesson.is_large:
+        notice("With so many images and classes, only the default method is fitted.")
+        validate([favoured], [USUAL_DECAY])
+    elif lesson.shows_every_group:
         validate(starts, ["temperature", "offsets"])
         # A layer costs far more, so only the favoured start and the most promising one get it.
         validate(dict.fromkeys([favoured, min(held_out, key=lambda each: each.loss).method]), _DECAYS)
@@ -111,7 +121,7 @@ def select(starts: Mapping[str, Head], favoured: str, lesson: Lesson, seed: int)
     head = lesson.taught(starts[chosen.method], chosen.freedom)
     head = replace(head, temperature=head.temperature / trust, offsets=head.offsets * np.float32(trust))
     error = expected_calibration_error(softmax(trust * logits, axis=1).max(axis=1), logits.argmax(axis=1) == targets)
-    return Selection(head, chosen, candidates, error)
+    return Selection(head, chosen, candidates, error, fold_count)
 
 
 def _choose(candidates: list[Candidate], favoured: str) -> Candidate:
@@ -121,10 +131,10 @@ def _choose(candidates: list[Candidate], favoured: str) -> Candidate:
     return min(better or [usual], key=lambda each: each.loss)
 
 
-def _deal(groups: Array, seed: int) -> Array:
+def _deal(groups: Array, seed: int, folds: int) -> Array:
     """Each image's fold, with every group spread evenly over them."""
     order = np.lexsort((np.random.default_rng(seed).random(len(groups)), groups))
-    return np.argsort(order) % FOLDS
+    return np.argsort(order) % folds
 
 
 def _score(method: str, freedom: Freedom, logits: Array, targets: Array, groups: Array) -> Candidate:

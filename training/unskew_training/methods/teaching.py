@@ -15,7 +15,7 @@ from unskew.evaluation.samples import Sample
 from unskew.head import Head
 from unskew.support.arrays import Array, unit
 from unskew_training.methods.groups import MIN_SEPARATE_SIZE
-from unskew_training.methods.residual import Freedom, Residual, fit_correction
+from unskew_training.methods.residual import Freedom, Residual, fit_correction, is_large
 from unskew_training.methods.shortcuts import Guard
 from unskew_training.methods.splits import Split, camps_of
 
@@ -24,7 +24,7 @@ USUAL_DECAY = 0.005
 SAME_PICTURE = 0.998
 # In logits, how far off the start's offsets are likely to be: once a pool has corrected them, and as the text has them.
 _OFFSET_PRIORS = {True: 0.7, False: 3.0}
-_REFITS, _PRIOR_STEPS = 8, 10
+_REFITS, _REFITS_IF_LARGE, _PRIOR_STEPS = 8, 3, 10
 # At 1 the groups would be equally well served only with many labels. A rare group has few, and is fitted least well.
 _PRIOR_POWER = 1.5
 _MOST_IMAGES = 5000
@@ -40,6 +40,7 @@ class Lesson:
         self._guard, self._offset_prior = Guard(sample, self.targets, splits, images), _OFFSET_PRIORS[pool is not None]
         self._pool = pool[:: 1 + len(pool) // _MOST_IMAGES] if pool is not None and self._is_drawn_from(pool) else None
         self._weights = self._guard.weights() if self._pool is None else np.ones(len(self.targets))
+        self.is_large = is_large(len(self.targets), len(labels))
         self._prepared = cache(self._prepare)
 
     @property
@@ -89,7 +90,7 @@ class Lesson:
         members, logits, log_priors = np.eye(2)[camps].T, on_pool[0], np.zeros((2, classes))
         # Where the text is no guide, the labels' own counts keep the estimate from drifting.
         known = np.eye(2)[labelled_camps].T @ np.eye(classes)[self.targets] + 1
-        for refit in range(_REFITS):
+        for refit in range(_REFITS_IF_LARGE if self.is_large else _REFITS):
             if refit:
                 taught = labelled[0], labelled[1], self.targets, self._weights
                 correction = fit_correction(*taught, USUAL_DECAY, self._offset_prior, log_priors[labelled_camps])

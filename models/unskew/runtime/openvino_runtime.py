@@ -1,0 +1,63 @@
+"""OpenVINO, for image graphs on a CPU. Its int8 products are quicker than ONNX Runtime's where there is VNNI."""
+
+import os
+import queue
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from unskew.errors import UnskewError
+from unskew.support.arrays import Array
+
+# Without it, importing the package reports to its vendor.
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+
+import openvino as ov
+from openvino import opset13 as ops
+from openvino.frontend import NodeContext
+from openvino.frontend.onnx import ConversionExtension
+
+
+class _Graph:
+    def __init__(self, compiled: ov.CompiledModel, callers: int) -> None:
+        self._idle: queue.SimpleQueue[ov.InferRequest] = queue.SimpleQueue()
+        for _ in range(callers):
+            self._idle.put(compiled.create_infer_request())
+
+    def run(self, outputs: Sequence[str], inputs: Mapping[str, Array]) -> list[Array]:
+        request = self._idle.get()
+        try:
+            results = request.infer(dict(inputs), share_outputs=True)
+            return [np.array(results[name]) for name in outputs]
+        finally:
+            self._idle.put(request)
+
+
+def cpu_graph(file: Path, threads: int, *, callers: int = 1) -> _Graph:
+    """It takes one row at a time."""
+    core = ov.Core()
+    core.add_extension(ConversionExtension("DynamicQuantizeMatMul", "com.microsoft", _with_int8_weights))
+    settings = {
+        "NUM_STREAMS": callers,
+        "INFERENCE_NUM_THREADS": threads * callers,
+        # bf16 would round the residual stream to 8 bits, and only on some processors.
+        "INFERENCE_PRECISION_HINT": "f32",
+        # Other workers, and this graph's wide twin, share the cores.
+        "ENABLE_CPU_PINNING": False,
+        "ENABLE_HYPER_THREADING": True,
+    }
+    try:
+        model = core.read_model(file)
+        model.reshape([1, *(side.get_length() for side in list(model.input().partial_shape)[1:])])
+        return _Graph(core.compile_model(model, "CPU", settings), callers)
+    except Exception as error:  # Its readers' exception types share no base class.
+        cause = str(error).strip().rpartition("\n")[2]
+        raise UnskewError(f"{file}: OpenVINO {ov.__version__} cannot load it: {cause}") from error
+
+
+def _with_int8_weights(node: NodeContext) -> list[ov.Output]:
+    """ONNX Runtime's own operator, which is all that an int8 graph without fixed scales has."""
+    source, weight, scale = map(node.get_input, range(3))
+    product = ops.matmul(source, ops.multiply(ops.convert(weight, "f32"), scale), False, False)
+    return (ops.add(product, node.get_input(4)) if node.get_input_size() > 4 else product).outputs()
