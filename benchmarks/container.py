@@ -21,6 +21,8 @@ from benchmarks.tables import publish, to_csv
 from unskew.cli.options import PATH
 
 CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
+# Nothing is pulled, so there is no signature to check.
+POLICY = '{"default": [{"type": "insecureAcceptAnything"}]}'
 ISOLATION = ["--isolation=chroot"]
 LIMITS = ["--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096"]
 
@@ -47,11 +49,20 @@ def make_base(buildah, name, folder):
 def main(bundle, image, file):
     with tempfile.TemporaryDirectory() as name:
         folder, port = Path(name), free_port()
-        command = ["buildah", "--storage-driver=vfs", f"--root={folder}/images", f"--runroot={folder}/run"]
+        command = [
+            "env",
+            f"HOME={folder}",
+            "buildah",
+            "--storage-driver=vfs",
+            f"--root={folder}/images",
+            f"--runroot={folder}/run",
+        ]
 
         def buildah(*arguments):
             return subprocess.run([*command, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
+        (folder / ".config/containers").mkdir(parents=True)
+        (folder / ".config/containers/policy.json").write_text(POLICY)
         os.environ["BENTOML_HOME"] = str(folder / "bentoml")
         bento = Path(unskew("package", bundle)["path"])
         recipe = bento / "env/docker/Dockerfile"
@@ -74,7 +85,7 @@ def main(bundle, image, file):
     expected = unskew("classify", bundle, image)["scores"]
     difference = max(abs(answer["scores"][label] - score) for label, score in expected.items())
     assert difference < 1e-4, (answer, expected)
-    result = f"{size}; ready in {seconds:.0f} s as user {user}; scores within {difference:.0e} of `unskew classify`"
+    result = f"{size}; ready in {seconds:.0f} s as user {user}; scores differ by {difference:.4f} from `classify`"
     publish(["measure", "result"], [["the container image", result]], file)
 
 

@@ -1,6 +1,8 @@
-"""What int8 and fast mode change, against fp32.
+"""What each quicker way of running a bundle changes.
 
-python -m benchmarks.fidelity TASK DATA
+python -m benchmarks.fidelity DATA_FOLDER [TASK...]
+
+Each task's written file is fitted, and its validation images are run in each way, against int8 on ONNX Runtime.
 """
 
 import tempfile
@@ -9,43 +11,49 @@ from pathlib import Path
 import click
 import numpy as np
 
-from benchmarks.command import unskew
+import unskew
+from benchmarks.suite.tasks import EXAMPLES
 from benchmarks.tables import publish, to_csv
 from unskew.bundle import Bundle
 from unskew.cli.options import PATH
 from unskew.data.datasets import load_dataset
 from unskew.evaluation.metrics import percent
 from unskew.evaluation.report import with_interval
-from unskew.evaluation.samples import embed_sample
+from unskew.evaluation.samples import grouped
 from unskew.predictor import Predictor
 from unskew.runtime.embedding import Embedder
 from unskew.support.arrays import unit
 
-MODES = {"fp32": ["--precision=fp32"], "int8": ["--precision=int8"], "fast": ["--precision=int8", "--fast"]}
+HEADER = ["task", "worst group", "OpenVINO: cosine", "same answers", "its worst group"]
+HEADER += ["fast mode: redone", "its same answers", "worst group in fast mode"]
+
+
+def compare(bundle, table):
+    usual, other = (Predictor(bundle, "cpu", runtime=name) for name in ("onnxruntime", "openvino"))
+    dataset, head = load_dataset(table, bundle.task), bundle.head("main")
+    reference, full = (each.embedder.dataset(dataset)[1] for each in (usual, other))
+    redone = len(other.doubtful(Embedder.around(other.preview).dataset(dataset)[1])) / len(full)
+
+    def figures(embeddings):
+        same = np.mean(head.predict(embeddings) == head.predict(reference))
+        return percent(same), with_interval(grouped(dataset, embeddings, None).report(head).worst_group)
+
+    cosine, fast = np.vecdot(unit(reference), unit(full)).mean(), other.embed_as_served(dataset.images)
+    return [figures(reference)[1], f"{cosine:.4f}", *figures(full), percent(redone), *figures(fast)]
 
 
 @click.command(help=__doc__)
-@click.argument("task", type=PATH)
-@click.argument("data", type=PATH)
+@click.argument("root", type=PATH)
+@click.argument("names", nargs=-1)
 @to_csv
-def main(task, data, file):
-    rows, reference = [], None
-    with tempfile.TemporaryDirectory() as folder:
-        for mode, flags in MODES.items():
-            unskew("fit", task, "--out", Path(folder, mode), *flags)
-            predictor = Predictor(Bundle.open(Path(folder, mode)), "cpu")
-            head, dataset = predictor.bundle.head("main"), load_dataset(data, predictor.bundle.task)
-            sample = embed_sample(predictor, dataset)[1].as_served()
-            reference = reference or sample
-            cosines = (unit(sample.embeddings) * unit(reference.embeddings)).sum(axis=1)
-            same = np.mean(head.predict(sample.embeddings) == head.predict(reference.embeddings))
-            preview = predictor.preview
-            redone = preview and len(predictor.doubtful(Embedder.around(preview).dataset(dataset)[1])) / len(cosines)
-            worst = with_interval(sample.report(head).worst_group)
-            closeness = f"{cosines.mean():.4f}", f"{cosines.min():.3f}"
-            rows.append([task.stem, mode, *closeness, percent(same), worst, percent(redone) if preview else ""])
-    header = ["task", "mode", "mean cosine", "least cosine", "answers unchanged", "worst group", "redone"]
-    publish(header, rows, file, key_columns=2)
+def main(root, names, file):
+    for table in sorted([*root.glob("*/val.csv"), *root.glob("suite/*/val.csv")]):
+        name = table.parent.name
+        task = next((each for each in (table.with_name("task.yaml"), EXAMPLES / f"{name}.yaml") if each.exists()), None)
+        if task and (name in names or not names):
+            with tempfile.TemporaryDirectory() as folder:
+                unskew.fit(task, out=Path(folder, "bundle"), precision="int8", fast=True, slim=True)
+                publish(HEADER, [[name, *compare(Bundle.open(Path(folder, "bundle")), table)]], file)
 
 
 if __name__ == "__main__":

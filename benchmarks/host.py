@@ -7,9 +7,9 @@ Both serve a tiny encoder, with the prediction log on.
 """
 
 import asyncio
-import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import ExitStack
@@ -63,12 +63,11 @@ def load(server, images, count, clients):
 
 def as_at(commit, folder):
     """The environment in which that commit's code runs, without the two packages that it did not install."""
-    archive = subprocess.run(
-        ["git", "archive", commit, "models", "service"], cwd=ROOT, check=True, stdout=subprocess.PIPE
-    )
-    subprocess.run(["tar", "--extract"], cwd=folder, input=archive.stdout, check=True)
-    (folder / "sitecustomize.py").write_text(without(["uvloop", "httptools"]))
-    return {"PYTHONPATH": os.pathsep.join(str(folder / part) for part in ("", "models", "service"))}
+    subprocess.run(["git", "archive", commit, f"--output={folder}/source.tar"], cwd=ROOT, check=True)
+    install = ["install", "--quiet", "--no-deps", f"--target={folder}/site", folder / "source.tar"]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    (folder / "site/sitecustomize.py").write_text(without(["uvloop", "httptools"]))
+    return {"PYTHONPATH": str(folder / "site")}
 
 
 @click.group(help=__doc__)

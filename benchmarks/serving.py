@@ -43,13 +43,16 @@ def main():
 @main.command()
 @click.argument("data", type=PATH)
 @click.argument("bundles", type=PATH, nargs=-1, required=True)
+@click.option("--one-store", is_flag=True, help="Log all tasks to one file, and not each to its own.")
 @to_csv
-def tasks(data, bundles, file):
-    """Ask a service of the first bundle and a service of all in turns, image by image. Each task has its own log."""
+def tasks(data, bundles, one_store, file):
+    """Ask a service of the first bundle and a service of all in turns, image by image."""
     with ExitStack() as running:
         homes = [running.enter_context(tempfile.TemporaryDirectory()) for _ in range(2)]
         servers = [
-            running.enter_context(service(some[0], "", flags=some[1:], env={"XDG_DATA_HOME": home}))
+            running.enter_context(
+                service(some[0], f"sqlite:///{home}/log" * one_store, flags=some[1:], env={"XDG_DATA_HOME": home})
+            )
             for some, home in zip((bundles[:1], bundles), homes, strict=True)
         ]
         names = [server.client.get("/v1/model").json()["tasks"] for server in servers]
@@ -64,7 +67,7 @@ def tasks(data, bundles, file):
     rows = [
         [f"{len(bundles)} tasks: memory", f"{all_:,.0f} MB against {one:,.0f} for one, or {all_ / one:.2f} times"],
         [
-            f"{len(bundles)} tasks: answering all",
+            f"{len(bundles)} tasks: answering all, {'with one log' if one_store else 'each with its log'}",
             f"{together:.0f} ms against {alone:.0f} for one, or {together / alone:.2f} times",
         ],
     ]

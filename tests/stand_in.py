@@ -11,10 +11,10 @@ SECONDS, LOG = {seconds!r}, {log!r}
 
 
 class Device:
-    """One run at a time. With `SECONDS`, it only sleeps, and gives every image the same answer."""
+    """One run at a time. With `SECONDS`, it only sleeps, and gives every image the answer of the first."""
 
-    def __init__(self, graph, blank):
-        self._graph, self._blank, self._busy, self._answers = graph, blank, threading.Lock(), {{}}
+    def __init__(self, graph):
+        self._graph, self._busy, self._answers = graph, threading.Lock(), {{}}
 
     def run(self, outputs, inputs):
         ((name, rows),) = inputs.items()
@@ -25,7 +25,7 @@ class Device:
                 return self._graph.run(outputs, inputs)
             time.sleep(SECONDS[0] + SECONDS[1] * len(rows))
         for output in set(outputs) - set(self._answers):
-            (self._answers[output],) = self._graph.run([output], {{name: self._blank[None]}})
+            (self._answers[output],) = self._graph.run([output], {{name: rows[:1]}})
         return [self._answers[output].repeat(len(rows), axis=0) for output in outputs]
 
 
@@ -39,7 +39,7 @@ class Patching:
         def load_and_patch(module):
             load(module)
             module.cuda_is_installed = lambda: True
-            module.cuda_graph = lambda file, gpu, blank: Device(module.cpu_graph(file, 1), blank)
+            module.cuda_graph = lambda file, gpu, blank: Device(module.cpu_graph(file, 1))
 
         spec.loader.exec_module = load_and_patch
         return spec

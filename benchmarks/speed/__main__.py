@@ -17,7 +17,7 @@ import click
 import numpy as np
 
 from benchmarks.rig import Program, free_port, service
-from benchmarks.speed import contenders, peaks
+from benchmarks.speed import contenders
 from benchmarks.speed.runners import in_process, new_process, over_http
 from benchmarks.tables import publish, to_csv
 from unskew.bundle import Bundle
@@ -25,12 +25,16 @@ from unskew.cli.options import PATH
 from unskew.data.datasets import load_dataset
 from unskew.manifest import Provenance
 from unskew.predictor import Predictor
+from unskew.runtime.encoders import TextEncoder
 from unskew.support.arrays import unit
 from unskew.support.notices import progress
+from unskew.support.parallel import chunks, cpu_count, ordered_map
+from unskew_training import knowledge
 
 CLIENTS = (1, 8, 32)
 PIPELINE, TORCH, OPENVINO = "transformers pipeline", "torch loop", "OpenVINO int8"
-BATCH, FAST, HTTP, TORCH_HTTP = "unskew batch", "unskew batch, fast", "unskew HTTP", "torch loop in BentoML"
+BATCH, FAST, HTTP, TORCH_HTTP = "unskew, batch", "unskew, fast mode", "unskew, HTTP", "torch loop in BentoML"
+ON_ONNXRUNTIME = "unskew, batch, `--runtime onnxruntime`"
 
 
 @dataclass
@@ -70,6 +74,7 @@ def race(bundle, scratch, files, rounds):
         TORCH_HTTP: lambda: torch_service(bundle, scratch),
         OPENVINO: lambda: in_process(contenders.openvino_int8, bundle, scratch / "openvino.xml"),
         BATCH: lambda: in_process(contenders.unskew, bundle),
+        ON_ONNXRUNTIME: lambda: in_process(contenders.unskew, bundle, "onnxruntime"),
         FAST: lambda: in_process(contenders.unskew, scratch / "fast"),
         HTTP: lambda: service(bundle, f"sqlite:///{scratch}/log.sqlite"),
     }
@@ -112,7 +117,30 @@ def time_in_pairs(debiased, plain, url, images):
     return np.median(rows, axis=0)
 
 
-def report(results, paired, operations, file):
+def spread(values):
+    return f"{np.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
+
+
+def time_sentences(bundle, rounds):
+    """The int8 text graph against the float one, in turns, on every core, as `fit` runs them."""
+    encoders = [TextEncoder(Bundle.open(bundle).encoder) for _ in range(2)]
+    encoders[1].int8_file = None
+    sentences, seconds = [f"a photo of a {each} at dusk." for each in knowledge.concepts()[7::6]], []
+    for _ in range(1 + rounds):
+        vectors = []
+        for encoder in encoders:
+            started = time.perf_counter()
+            vectors.append(np.concatenate(list(ordered_map(encoder.embed, chunks(sentences[:64], 16), cpu_count()))))
+            seconds.append(time.perf_counter() - started)
+    quick, full = np.reshape(seconds, (-1, 2))[1:].T
+    rate, cosine = len(vectors[0]) / np.median(quick), np.vecdot(*vectors).mean()
+    return [
+        "sentences in int8 against float",
+        f"{spread(full / quick)}; {rate:.0f} a second, at a cosine of {cosine:.4f}",
+    ]
+
+
+def report(results, paired, sentences, file):
     reference, rows = unit(np.stack(results[TORCH].embeddings)), []
     for name, result in results.items():
         cosine = result.embeddings and (unit(np.stack(result.embeddings)) * reference).sum(axis=1).mean()
@@ -120,13 +148,13 @@ def report(results, paired, operations, file):
         costs = f"{result.memory / 1e6:.0f}", f"{result.start_up:.1f}"
         waits = [f"{1000 * np.median(result.latencies[each]):.0f}" if result.latencies else "" for each in CLIENTS]
         rows.append([name, speed, *costs, f"{cosine:.4f}" if cosine else "", *waits])
-    header = ["contender", "images a second", "MB", "start-up, s", "cosine to fp32"]
+    header = ["contender", "images a second", "MB", "start-up, s", "cosine to torch"]
     publish([*header, *(f"median ms with {clients} waiting" for clients in CLIENTS)], rows, file)
 
-    most = ", ".join(f"{peaks.peak(precision) / 1e9:.0f} G in {precision}" for precision in ("fp32", "int8"))
-    print(f"An image takes {operations / 1e9:.1f} G operations, and a second holds at most {most}.")
-    for ours, theirs in ((HTTP, PIPELINE), (BATCH, OPENVINO), (FAST, OPENVINO)):
-        print(f"{ours} against {theirs}: {np.median(np.divide(results[ours].rates, results[theirs].rates)):.2f}x")
+    ratios = []
+    for ours, theirs in ((HTTP, PIPELINE), (BATCH, OPENVINO), (FAST, OPENVINO), (BATCH, ON_ONNXRUNTIME)):
+        ratios.append([f"{ours} against {theirs}", spread(np.divide(results[ours].rates, results[theirs].rates))])
+    publish(["measure", "times as fast"], [*ratios, sentences], file and file.with_stem(f"{file.stem}-ratios"))
     debiased, plain, served = 1000 * paired
     print(f"One image: debiased {debiased:.1f} ms, plain head {plain:.1f} ms ({debiased / plain - 1:+.1%}).")
     print(f"Over HTTP, decoding and logging included: {served:.1f} ms ({served - debiased:+.1f}).")
@@ -144,8 +172,8 @@ def main(bundle, data, images, rounds, file):
     with tempfile.TemporaryDirectory() as name:
         write_variants(bundle, Path(name))
         with new_process() as process:
-            operations = process.submit(contenders.prepare_openvino, bundle, files, Path(name, "openvino.xml")).result()
-        report(*race(bundle.resolve(), Path(name), files, rounds), operations, file)
+            process.submit(contenders.prepare_openvino, bundle, files, Path(name, "openvino.xml")).result()
+        report(*race(bundle.resolve(), Path(name), files, rounds), time_sentences(bundle, rounds), file)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,9 @@ import os
 import numpy as np
 from PIL import Image
 
+from benchmarks.tables import machine
 from unskew.bundle import Bundle
+from unskew.support.parallel import cpu_count, ordered_map
 from unskew.task import fill
 
 TORCH_BATCH = 8
@@ -17,10 +19,10 @@ def _model_and_prompts(folder):
     return manifest.encoder.name.removeprefix("hf:"), [fill(task.template, task.wording(each)) for each in task.labels]
 
 
-def unskew(folder):
+def unskew(folder, runtime="auto"):
     from unskew.predictor import Predictor
 
-    predictor = Predictor(Bundle.open(folder), "cpu")
+    predictor = Predictor(Bundle.open(folder), "cpu", runtime=runtime)
     return lambda files: [answer.embedding for answer in predictor.predict_each(files, lambda file: file)]
 
 
@@ -37,12 +39,14 @@ def pipeline(folder):
 
 
 def torch_loop(folder):
-    """Batched, with the labels embedded once."""
+    """Batched, with the labels embedded once, and in bf16 on a processor that has it."""
     import torch
     from transformers import AutoModel, AutoProcessor
 
     name, prompts = _model_and_prompts(folder)
     model, processor = AutoModel.from_pretrained(name).eval(), AutoProcessor.from_pretrained(name)
+    if torch.ops.mkldnn._is_mkldnn_bf16_supported() and "bf16" in machine():
+        model = model.bfloat16()
     with torch.inference_mode():
         labels = model.get_text_features(**processor(text=prompts, padding="max_length", return_tensors="pt"))
 
@@ -51,9 +55,11 @@ def torch_loop(folder):
         embeddings = []
         for start in range(0, len(files), TORCH_BATCH):
             images = [Image.open(file).convert("RGB") for file in files[start : start + TORCH_BATCH]]
-            batch = model.get_image_features(**processor(images=images, return_tensors="pt")).pooler_output
+            batch = model.get_image_features(
+                **processor(images=images, return_tensors="pt").to(model.dtype)
+            ).pooler_output
             (batch @ labels.pooler_output.T).argmax(dim=1)
-            embeddings += list(batch.numpy())
+            embeddings += list(batch.float().numpy())
         return embeddings
 
     return run
@@ -73,33 +79,25 @@ def _tensor(preprocessing, file):
 
 
 def prepare_openvino(folder, files, target):
-    """NNCF's recipe for transformers, SmoothQuant included, calibrated on the very files that are timed.
-
-    Returns the floating-point operations of one image.
-    """
+    """NNCF's recipe for transformers, SmoothQuant included, calibrated on the very files that are timed."""
     openvino = _import_openvino()
     import nncf
     import torch
-    from torch.utils.flop_counter import FlopCounterMode
     from transformers import AutoModel
 
     from unskew_training.backbones.backbone import Tower
 
-    model = AutoModel.from_pretrained(_model_and_prompts(folder)[0], attn_implementation="eager")
+    model = AutoModel.from_pretrained(_model_and_prompts(folder)[0], attn_implementation="sdpa")
     tower = Tower(model, lambda model, pixels: model.get_image_features(pixel_values=pixels).pooler_output)
     preprocessing = Bundle.open(folder).encoder.info.preprocessing
     tensors = [_tensor(preprocessing, file) for file in files[:32]]
-    with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        tower(torch.from_numpy(tensors[0]))
-    model.set_attn_implementation("sdpa")
     converted = openvino.convert_model(tower, example_input=torch.from_numpy(tensors[0]), input=[*tensors[0].shape])
     quantised = nncf.quantize(converted, nncf.Dataset(tensors), model_type=nncf.ModelType.TRANSFORMER)
     openvino.save_model(quantised, target)
-    return counter.get_total_flops()
 
 
 def openvino_int8(folder, model):
-    """Tuned for throughput, with unskew's own decoder running beside it."""
+    """Tuned for throughput, with unskew's own decoder running beside it on every core."""
     openvino = _import_openvino()
     preprocessing = Bundle.open(folder).encoder.info.preprocessing
     queue = openvino.AsyncInferQueue(openvino.compile_model(model, "CPU", {"PERFORMANCE_HINT": "THROUGHPUT"}))
@@ -107,8 +105,8 @@ def openvino_int8(folder, model):
     queue.set_callback(lambda request, index: results.update({index: request.get_output_tensor().data[0].copy()}))
 
     def run(files):
-        for index, file in enumerate(files):
-            queue.start_async(_tensor(preprocessing, file), index)
+        for index, tensor in enumerate(ordered_map(lambda file: _tensor(preprocessing, file), files, cpu_count())):
+            queue.start_async(tensor, index)
         queue.wait_all()
         return [results[index] for index in range(len(files))]
 

@@ -34,7 +34,7 @@ class DecisionRule:
 
     def decide(self, embeddings: Array, probabilities: Array) -> list[Decision]:
         is_outsider = self.scope.predict(embeddings) if self.scope else np.zeros(len(embeddings))
-        counts = self.in_question(probabilities).sum(axis=1)
+        counts = [1] * len(embeddings) if self.thresholds is None else self.in_question(probabilities).sum(axis=1)
         return [
             "none_of_these" if outsider else "unsure" if count > 1 else "accept"
             for outsider, count in zip(is_outsider, counts, strict=True)

@@ -60,6 +60,8 @@ class Head:
     def logits(self, embeddings: Array) -> Array:
         """(n, d) raw embeddings -> (n, classes)."""
         similarities = self.scale * dots(self.project(embeddings), self.bank).astype(np.float64)
+        if len(self.bank) == len(self.labels):
+            return similarities / self.temperature + self.offsets
         peaks = np.maximum.reduceat(similarities, self.starts, axis=1)
         sums = np.add.reduceat(np.exp(similarities - np.repeat(peaks, self.sizes, axis=1)), self.starts, axis=1)
         return (peaks + np.log(sums / self.sizes)) / self.temperature + self.offsets

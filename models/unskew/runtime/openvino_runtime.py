@@ -4,6 +4,7 @@ import os
 import queue
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -18,9 +19,13 @@ from openvino import opset13 as ops
 from openvino.frontend import NodeContext
 from openvino.frontend.onnx import ConversionExtension
 
+# A graph and its wide twin map their weights once between them.
+_models_in_use: WeakValueDictionary[tuple[Path, int], ov.Model] = WeakValueDictionary()
+
 
 class _Graph:
-    def __init__(self, compiled: ov.CompiledModel, callers: int) -> None:
+    def __init__(self, model: ov.Model, compiled: ov.CompiledModel, callers: int) -> None:
+        self._model = model
         self._idle: queue.SimpleQueue[ov.InferRequest] = queue.SimpleQueue()
         for _ in range(callers):
             self._idle.put(compiled.create_infer_request())
@@ -48,9 +53,11 @@ def cpu_graph(file: Path, threads: int, *, callers: int = 1) -> _Graph:
         "ENABLE_HYPER_THREADING": True,
     }
     try:
-        model = core.read_model(file)
-        model.reshape([1, *(side.get_length() for side in list(model.input().partial_shape)[1:])])
-        return _Graph(core.compile_model(model, "CPU", settings), callers)
+        key = file, file.stat().st_ctime_ns
+        if (model := _models_in_use.get(key)) is None:
+            model = _models_in_use[key] = core.read_model(file)
+            model.reshape([1, *(side.get_length() for side in list(model.input().partial_shape)[1:])])
+        return _Graph(model, core.compile_model(model, "CPU", settings), callers)
     except Exception as error:  # Its readers' exception types share no base class.
         cause = str(error).strip().rpartition("\n")[2]
         raise UnskewError(f"{file}: OpenVINO {ov.__version__} cannot load it: {cause}") from error

@@ -1,5 +1,6 @@
 """The life of one worker process, around the routes."""
 
+import gc
 import os
 import signal
 import threading
@@ -43,6 +44,8 @@ def start_worker(settings: ServiceSettings, gpu: int) -> "Context":
 
 
 def mark_started() -> None:
+    # The libraries' objects live for ever, and each full collection would stop all requests to look at them again.
+    gc.freeze()
     start_marks().mkdir(exist_ok=True)
     (start_marks() / str(os.getpid())).touch()
 

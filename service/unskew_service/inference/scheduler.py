@@ -54,9 +54,18 @@ class Scheduler:
     def alive(self) -> bool:
         return all(thread.is_alive() for thread in self._threads)
 
-    def predict(self, pixels: Array, predictors: Sequence[Predictor], *, exact: bool = False) -> Future[list[Answer]]:
+    def predict(
+        self,
+        pixels: Array,
+        predictors: Sequence[Predictor],
+        *,
+        exact: bool = False,
+        into: Future[list[Answer]] | None = None,
+    ) -> Future[list[Answer]]:
         """The answer of each predictor. Only fast mode minds `exact`, and it never runs in a batch."""
-        turn = _Turn(lambda wide: self._predict([pixels], [predictors], wide, exact)[0], pixels, predictors)
+        turn = _Turn(
+            lambda wide: self._predict([pixels], [predictors], wide, exact)[0], pixels, predictors, into or Future()
+        )
         return self._add(self._images, turn)
 
     def run_alone(self, work: Callable[[bool], T]) -> Future[T]:

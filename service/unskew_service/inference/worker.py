@@ -4,10 +4,11 @@ import asyncio
 import hashlib
 import io
 import weakref
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -61,8 +62,14 @@ class Worker:
         self._witness = predictor
 
     async def answer(self, image: bytes, predictors: Sequence[Predictor], *, exact: bool = False) -> list[Answer]:
-        """Decode in full first, so that a bad image never reaches a batch."""
-        return await asyncio.wrap_future(self._scheduler.predict(await self._pixels(image), predictors, exact=exact))
+        """Decode in full first, so that a bad image never reaches a batch.
+
+        The decoder hands it on itself, since a return to the event loop would cost two more thread switches.
+        """
+        answers: Future[list[Answer]] = Future()
+        queue = partial(self._scheduler.predict, predictors=predictors, exact=exact, into=answers)
+        self._decoders.submit(passing_large_on()(self._decode), image, queue, answers)
+        return await asyncio.wrap_future(answers)
 
     async def explain(
         self, image: bytes, predictor: Predictor, head: Head, target: str | None, *, paint: bool
@@ -96,13 +103,16 @@ class Worker:
     def close(self) -> None:
         self._scheduler.close()
 
-    async def _pixels(self, image: bytes) -> Array:
-        """Large images queue for a thread of their own, so that no number of them holds up a small one."""
-        load = self._preprocessing.load
+    def _decode(self, image: bytes, queue: Callable[[Array], object], answers: Future[list[Answer]]) -> None:
         try:
-            return await asyncio.wrap_future(self._decoders.submit(passing_large_on()(load), image))
+            if not answers.cancelled():
+                queue(self._preprocessing.load(image))
         except LargeImageError:
-            return await asyncio.wrap_future(self._large_decoder.submit(load, image))
+            # These wait for a thread of their own, so that no number of them holds up a small one.
+            self._large_decoder.submit(self._decode, image, queue, answers)
+        except Exception as error:
+            if answers.set_running_or_notify_cancel():
+                answers.set_exception(error)
 
 
 def _prepare(predictor: Predictor, image: bytes) -> tuple[Explainer, Array, Box]:

@@ -1,10 +1,8 @@
 """A report as Prometheus gauges. They are made afresh for each scrape, so none can outlive its model or worker."""
 
-from collections.abc import Iterable, Iterator
-
-from prometheus_client import generate_latest
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
+from collections.abc import Iterable
+from functools import cache
+from itertools import chain
 
 from unskew.evaluation.metrics import Group, GroupReport
 from unskew_service.monitoring.decisions import BoundCheck, GroupDecisions, Handover, by_decision
@@ -39,24 +37,32 @@ _MEANINGS = {
     "mix_reference_share": "The share that is expected.",
     "mix_drift": "Total variation distance between the last day's mix and the expected one.",
 }
+_ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 
 
-class _Gauges(Collector):
+class _Gauges:
+    """Written out here: the client checks every label of every line anew, which for 2,000 groups takes 0.3 s."""
+
     def __init__(self) -> None:
         self.subject: dict[str, str] = {}
-        self._families: dict[str, GaugeMetricFamily] = {}
+        self._lines: dict[str, list[str]] = {}
+        self._written = cache(_written_labels)
 
     def set(self, name: str, value: float | None, /, **labels: str) -> None:
         """A figure that is unknown has no series: it must not read as 0, or as passing."""
         if value is None:
             return
-        if name not in self._families:
+        if name not in self._lines:
             meaning = _MEANINGS.get(name) or f"Plain zero-shot. {_MEANINGS[name.removeprefix('plain_')]}"
-            self._families[name] = GaugeMetricFamily(f"unskew_{name}", meaning)
-        self._families[name].add_sample(f"unskew_{name}", labels | self.subject, value)
+            self._lines[name] = [f"# HELP unskew_{name} {meaning}\n# TYPE unskew_{name} gauge\n"]
+        self._lines[name].append(f"unskew_{name}{{{self._written(**labels, **self.subject)}}} {float(value)}\n")
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        yield from self._families.values()
+    def text(self) -> str:
+        return "".join(chain.from_iterable(self._lines.values()))
+
+
+def _written_labels(**labels: str) -> str:
+    return ",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in sorted(labels.items()))
 
 
 def exposition(reports: Iterable[tuple[ModelInfo, LiveReport | None]]) -> str:
@@ -67,7 +73,7 @@ def exposition(reports: Iterable[tuple[ModelInfo, LiveReport | None]]) -> str:
         gauges.set("store_up", report is not None)
         if report:
             _set_all(gauges, report)
-    return generate_latest(gauges).decode()
+    return gauges.text()
 
 
 def _set_all(gauges: _Gauges, report: LiveReport) -> None:
