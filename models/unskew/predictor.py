@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 # Rounding differs between processors, and int8 magnifies it. A faulty kernel falls far below this.
 _MIN_PROBE_COSINE = 0.99
+# Of fast mode's margin, for the attribute and "none of these". With all of it, they redo a further quarter.
+SIDE_MARGIN_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -126,9 +128,14 @@ class Predictor:
 
     def doubtful(self, previews: Array) -> list[int]:
         """The rows of the preview's embeddings that lie too near to another answer to be trusted."""
-        heads = list(filter(None, [self._main, self.bundle.attribute_head(), self._rule.scope]))
-        margin = self.bundle.manifest.fast_margin or 0
-        return [row for row, each in enumerate(previews) if any(head.clearance(each) < margin for head in heads)]
+        manifest, sides = self.bundle.manifest, filter(None, [self.bundle.attribute_head(), self._rule.scope])
+        margin, share = manifest.fast_margin or 0, SIDE_MARGIN_SHARE if manifest.format_version > 1 else 1
+        margins = {self._main: margin} | dict.fromkeys(sides, share * margin)
+        return [
+            row
+            for row, each in enumerate(previews)
+            if any(head.clearance(each) < least for head, least in margins.items())
+        ]
 
     def answers(self, embeddings: Array, logits: Array | None = None) -> list[Answer]:
         """Takes what a graph gave for `outputs`."""

@@ -8,7 +8,7 @@ from tests.service.monitoring.traffic import classify_all, send_labels
 from unskew.bundle import Bundle
 from unskew.data.datasets import load_dataset
 from unskew.manifest import Provenance
-from unskew.predictor import Predictor
+from unskew.predictor import SIDE_MARGIN_SHARE, Predictor
 from unskew_service.monitoring.store import PredictionLog
 from unskew_training.export.bundling import write_bundle
 
@@ -23,7 +23,8 @@ def fast(fit_tiny, tiny_table, tmp_path_factory):
     images = [each.image for each in examples]
     heads = {name: head for name, head in fitted.heads.items() if name != "scope"}
     previews = predictor.preview.embed([predictor.preprocessing.load(each) for each in images])
-    margin = np.median([min(heads[name].clearance(each) for name in ("main", "attribute")) for each in previews])
+    shares = {"main": 1, "attribute": SIDE_MARGIN_SHARE}
+    margin = np.median([min(heads[name].clearance(each) / shares[name] for name in shares) for each in previews])
     write_bundle(
         folder, fitted.encoder, heads, Provenance(task=fitted.task, method="scenes", seed=0, fast_margin=margin)
     )

@@ -7,7 +7,7 @@ import pytest
 from tests import tiny
 from tests.conftest import EXAMPLES
 from unskew.bundle import Bundle
-from unskew.predictor import Predictor
+from unskew.predictor import SIDE_MARGIN_SHARE, Predictor
 
 
 @pytest.mark.parametrize("method", ["plain", "prism", "prism-mini", "scenes", "orth-cali", "roboshot"])
@@ -47,6 +47,7 @@ def test_fast_mode_redoes_the_doubtful_images_and_only_those(fit_tiny):
     pixels = [bundle.encoder.info.preprocessing.load(tiny.noise_image(seed)) for seed in range(16)]
     previews = Predictor(bundle, "cpu").preview.embed(pixels)
     clearances = np.array([[bundle.head(name).clearance(each) for name in ("main", "attribute")] for each in previews])
+    clearances /= [1, SIDE_MARGIN_SHARE]
     margin = float(np.median(clearances.min(axis=1)))
     predictor = Predictor(replace(bundle, manifest=bundle.manifest.model_copy(update={"fast_margin": margin})), "cpu")
     answers, exact = predictor.predict(pixels), predictor.image_encoder.embed(pixels)

@@ -19,7 +19,7 @@ _METHOD_NAMES = {"b2t": "B2T", "domino": "DOMINO", "facts": "FACTS"}
 _STATUS_TEXT = {
     "too_few_images": f"too few images to audit (under {MIN_IMAGES})",
     "no_errors": "no errors, so nothing to explain",
-    "all_wrong": "every answer is wrong, so there is nothing to compare; check the labels",
+    "all_wrong": "every answer is wrong, so there is nothing to compare; check the wording of the class, then its labels",
 }
 _EXAMPLES = 6
 _THUMBNAIL_SIDE = 160
@@ -72,12 +72,16 @@ def summary(findings: Findings) -> str:
             each.count,
             percent(each.accuracy),
             percent(findings.classes[each.label].accuracy),
-            "yes" if each.beats_control else "no",
         ]
         for each in sorted(leading_slices(findings), key=lambda each: (each.label, each.method))
+        if each.beats_control
     ]
-    header = ["class", "method", "words", "images", "accuracy", "of class", "beats control"]
+    header = ["class", "method", "words", "images", "accuracy", "of class"]
     lines = [tabulate(rows, header, disable_numparse=True)] if rows else []
+    if findings.slices and not rows:
+        lines.append(
+            "No finding beats the shuffled-errors control: the errors show no pattern that chance does not give."
+        )
     skipped = {label: each.status for label, each in findings.classes.items() if each.status != "audited"}
     lines += [f"{label}: {_STATUS_TEXT[status]}." for label, status in skipped.items()]
     if precision := findings.precision_at_10:

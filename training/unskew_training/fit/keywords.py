@@ -1,6 +1,7 @@
 """From an audit's findings to the keywords, and the task attributes, that fitting and training use."""
 
 import json
+import re
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -9,13 +10,16 @@ from unskew.errors import UnskewError, describe_invalid, listed
 from unskew.results import Result
 from unskew.support.files import text_stream
 from unskew.support.names import fold
+from unskew.support.notices import warn
 from unskew.support.public import StrPath
-from unskew.task import DEFAULT_SCENE, Task
+from unskew.task import Task
 
 KEYWORD_KIND = "keywords"
 _MOST_A_CLASS = 6
 # What the audit did not name, where it named only one side: groups need two values.
 _ELSEWHERE = {"other": ["as usual"]}
+# A slot that no preposition, article or verb leads up to, as in "a photo of a {class}, {attribute}", takes a phrase.
+_PHRASE_SLOT = re.compile(r"(\{class\}\s+|[,;]\s*)\{attribute\}")
 
 Keywords = dict[str, list[str]]
 
@@ -24,6 +28,7 @@ class _Finding(BaseModel, str_strip_whitespace=True):
     keyword: str
     score: float
     names_class: bool = False
+    beats_control: bool = True
 
 
 class _Audit(BaseModel):
@@ -33,7 +38,8 @@ class _Audit(BaseModel):
 def read_keywords(source: StrPath | Result, task: Task) -> Keywords:
     """Each class's strongest keywords with a positive score that name no class. A class may have none.
 
-    Those under half the score of their class's strongest are dropped. A keyword goes to one class.
+    Those that could be chance, or have under half the score of their class's strongest, are dropped. A keyword goes to
+    one class. If all could be chance, the result is empty.
     """
     file, audit = _read_audit(source)
     ids = task.label_lookup()
@@ -49,6 +55,9 @@ def read_keywords(source: StrPath | Result, task: Task) -> Keywords:
         if fold(finding.keyword) not in taken and len(keywords[label]) < _MOST_A_CLASS:
             taken.add(fold(finding.keyword))
             keywords[label].append(finding.keyword)
+    if not taken and any(not each.beats_control for findings in audit.keywords.values() for each in findings):
+        warn(f"{file}: no keyword beats the audit's control, so they could all be chance, and none is used.")
+        return {}
     if not taken:
         raise UnskewError(f"{file}: no keyword has a positive score without naming a class, so there is none to use")
     return keywords
@@ -59,8 +68,8 @@ def with_keyword_attributes(task: Task, keywords: Keywords, *, first: bool = Tru
 
     With `first` it goes ahead of the task's own kinds, and so defines the groups.
     """
-    # A task's own scene templates bring their own grammar.
-    forms = ["in the {}", "with {}"] if task.scenes == [DEFAULT_SCENE] else ["{}"]
+    follows_class = any(_PHRASE_SLOT.search(template) for template in task.scenes)
+    forms = ["in the {}", "with {}"] if follows_class else ["{}"]
     values = {words[0]: [form.format(word) for word in words for form in forms] for words in keywords.values() if words}
     added = {KEYWORD_KIND: values if len(values) > 1 else _ELSEWHERE | values}
     own = {kind: values for kind, values in task.attributes.items() if kind != KEYWORD_KIND}
@@ -85,6 +94,8 @@ def _usable(findings: list[_Finding], class_words: set[str]) -> list[_Finding]:
     def names_class(finding: _Finding) -> bool:
         return finding.names_class or not class_words.isdisjoint(map(fold, [finding.keyword, *finding.keyword.split()]))
 
-    positive = [each for each in findings if each.keyword and each.score > 0 and not names_class(each)]
+    positive = [
+        each for each in findings if each.keyword and each.beats_control and each.score > 0 and not names_class(each)
+    ]
     strongest = max((each.score for each in positive), default=0)
     return [each for each in positive if each.score >= strongest / 2]

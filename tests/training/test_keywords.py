@@ -1,0 +1,33 @@
+import json
+
+import pytest
+
+from unskew.task import Task, fill
+from unskew_training.fit.keywords import KEYWORD_KIND, read_keywords, with_keyword_attributes
+
+TASK = {"classes": ["dog", "cat"]}
+
+
+@pytest.mark.parametrize(
+    ("scene", "sentence"),
+    [
+        ("a photo of a {class} {attribute}.", "a photo of a dog in the forest."),
+        ("a blurry snapshot of a {class} {attribute}", "a blurry snapshot of a dog in the forest"),
+        ("a {class} from above, {attribute}.", "a dog from above, in the forest."),
+        ("a {class} near a {attribute}.", "a dog near a forest."),
+    ],
+)
+def test_a_keyword_gets_a_preposition_unless_the_template_has_one(scene, sentence):
+    task = with_keyword_attributes(Task.model_validate(TASK | {"scenes": [scene]}), {"dog": ["forest"], "cat": []})
+    assert fill(scene, "dog", task.attributes[KEYWORD_KIND]["forest"][0]) == sentence
+
+
+def test_keywords_that_could_be_chance_are_not_used(tmp_path, caplog):
+    def read(**beats):
+        found = [{"keyword": word, "score": 2 - rank, "beats_control": beats[word]} for rank, word in enumerate(beats)]
+        (tmp_path / "audit.json").write_text(json.dumps({"keywords": {"dog": found}}))
+        return read_keywords(tmp_path, Task.model_validate(TASK))
+
+    assert read(sofa=False, forest=True) == {"dog": ["forest"], "cat": []}
+    assert read(sofa=False, forest=False) == {}
+    assert "could all be chance" in caplog.text
