@@ -19,7 +19,7 @@ _METHOD_NAMES = {"b2t": "B2T", "domino": "DOMINO", "facts": "FACTS"}
 _STATUS_TEXT = {
     "too_few_images": f"too few images to audit (under {MIN_IMAGES})",
     "no_errors": "no errors, so nothing to explain",
-    "all_wrong": "every answer is wrong, so there is nothing to compare; check the wording of the class, then its labels",
+    "all_wrong": "every answer is wrong, so there is nothing to compare; check its wording, then its labels",
 }
 _EXAMPLES = 6
 _THUMBNAIL_SIDE = 160
