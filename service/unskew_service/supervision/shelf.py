@@ -51,7 +51,7 @@ class Shelf:
     def open(self, slots: Sequence[Slot], opened: Sequence[Bundle] = ()) -> list[Bundle]:
         """Those that are `opened` already are not read again, and neither are their encoders."""
         bundles = {bundle.id: bundle for bundle in opened}
-        for slot in sorted(slots, key=lambda slot: slot.model != slot.encoder):
+        for slot in slots:
             if slot.model not in bundles:
                 at_hand = [each for each in self.encoders() if each.folder.name == slot.encoder]
                 bundles[slot.model] = Bundle.open(self.folder / slot.model, at_hand)
@@ -87,12 +87,12 @@ class Shelf:
                 shutil.rmtree(folder)
 
 
-def open_together(paths: Sequence[Path], at_hand: Sequence[Encoder] = ()) -> list[Bundle]:
+def open_together(paths: Sequence[Path]) -> list[Bundle]:
     """A slim bundle may borrow from any full one among them, wherever that lies."""
     bundles: dict[Path, Bundle] = {}
     for path in sorted(paths, key=lambda path: not (path / "graphs").is_dir()):
         lenders = [each.encoder for each in bundles.values() if not each.manifest.slim]
-        bundles[path] = Bundle.open(path, [*at_hand, *lenders])
+        bundles[path] = Bundle.open(path, lenders)
     return [bundles[path] for path in paths]
 
 

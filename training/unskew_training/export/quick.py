@@ -47,10 +47,9 @@ def add_quick_forms(encoder: Encoder) -> None:
 
 def _image_form(encoder: Encoder, name: str) -> tuple[onnx.ModelProto, dict[str, Array]]:
     reference, fp32 = load_file(encoder.folder / REFERENCE_FILE), encoder.folder / "graphs/image.fp32" / GRAPH_FILE
-    feeds = {"pixels": reference["pixels"]}
     if name == "image.fp16":
         return to_fused_fp16(fp32, reference["calibration"][:2]), {"pixels": reference["pixels"][:3]}
-    return with_fixed_scales(encoder.graph(name), reference["calibration"]), feeds
+    return with_fixed_scales(encoder.graph(name), reference["calibration"]), {"pixels": reference["pixels"]}
 
 
 def _text_form(encoder: Encoder) -> tuple[onnx.ModelProto, dict[str, Array]]:
