@@ -3,7 +3,8 @@ import json
 import pytest
 
 from unskew.task import Task, fill
-from unskew_training.fit.keywords import KEYWORD_KIND, read_keywords, with_keyword_attributes
+from unskew_training.fit.keyword_tasks import KEYWORD_KIND, with_keyword_attributes
+from unskew_training.fit.keywords import read_audit
 
 TASK = {"classes": ["dog", "cat"]}
 
@@ -22,11 +23,27 @@ def test_a_keyword_gets_a_preposition_unless_the_template_has_one(scene, sentenc
     assert fill(scene, "dog", task.attributes[KEYWORD_KIND]["forest"][0]) == sentence
 
 
+@pytest.mark.parametrize(
+    ("keyword", "phrase"),
+    [
+        ("old person", "who is an old person"),
+        ("snow", "in snow"),
+        ("blurry photo", "in a blurry photo"),
+        ("umbrella", "with an umbrella"),
+        ("white background", "with white background"),
+        ("shop floor", "in the shop floor"),
+    ],
+)
+def test_the_phrase_suits_the_kind_of_word(keyword, phrase):
+    task = with_keyword_attributes(Task.model_validate(TASK), {"dog": [keyword], "cat": []})
+    assert task.attributes[KEYWORD_KIND][keyword][0] == phrase
+
+
 def test_keywords_that_could_be_chance_are_not_used(tmp_path, caplog):
     def read(**beats):
         found = [{"keyword": word, "score": 2 - rank, "beats_control": beats[word]} for rank, word in enumerate(beats)]
         (tmp_path / "audit.json").write_text(json.dumps({"keywords": {"dog": found}}))
-        return read_keywords(tmp_path, Task.model_validate(TASK))
+        return read_audit(tmp_path, Task.model_validate(TASK))[0].keywords
 
     assert read(sofa=False, forest=True) == {"dog": ["forest"], "cat": []}
     assert read(sofa=False, forest=False) == {}

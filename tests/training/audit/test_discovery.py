@@ -8,10 +8,10 @@ from unskew.support.arrays import unit
 from unskew_training.audit import b2t
 from unskew_training.audit.control import bar_to_beat, cluster_strengths
 from unskew_training.audit.domino import Domino
-from unskew_training.audit.facts import Facts, amplify
+from unskew_training.audit.facts import Facts, amplified_head, amplify
 from unskew_training.audit.grading import GradedAnswers, choose_sample
 from unskew_training.audit.lexicon import Lexicon
-from unskew_training.audit.mixture import appearance_term, fit_mixture
+from unskew_training.audit.mixture import appearance_term, fit_mixture, principal_components
 
 
 def world(classes=2, size=80, *, biased=True):
@@ -58,15 +58,6 @@ def test_slices_beat_the_control_only_where_errors_have_a_pattern(method, biased
     assert (strengths(graded).max() > bar_to_beat(strengths, graded, seen, seed=0)) == biased
 
 
-@pytest.mark.parametrize("biased", [True, False])
-def test_keywords_beat_the_control_only_where_errors_have_a_pattern(biased):
-    # Each axis stands for a word.
-    similarities, graded, _ = world(biased=biased)
-    bar = bar_to_beat(lambda some: b2t.word_strengths(similarities, some), graded, np.ones(160, bool), seed=0)
-    beaten = np.argwhere(b2t.word_strengths(similarities, graded) > bar).tolist()
-    assert beaten == ([[0, 3], [1, 2]] if biased else [])
-
-
 def test_the_clip_score_is_the_difference_of_mean_cosines():
     similarities = np.array([[0.3, 0.1], [0.1, 0.1], [0.15, 0.2]])
     assert b2t.clip_scores(similarities, np.array([True, True, False])) == pytest.approx([5, -10])
@@ -77,6 +68,12 @@ def test_amplifying_makes_the_shortcut_stronger_than_in_the_audited_model():
     misled = amplify(embeddings - embeddings.mean(axis=0), graded).argmax(axis=1) != graded.targets
     assert misled[unusual].mean() > 0.9 > graded.wrong[unusual].mean()
     assert not misled[~unusual].any()
+
+
+def test_the_head_that_vig_maps_for_facts_is_the_amplified_model():
+    embeddings, graded, _ = world(classes=3)
+    expected = amplify(principal_components(embeddings), graded)
+    assert amplified_head("abc", embeddings, graded).probabilities(embeddings) == pytest.approx(expected, abs=1e-3)
 
 
 def test_the_em_loop_agrees_with_scikit_learn():
@@ -118,7 +115,7 @@ def test_words_that_name_a_class_are_flagged_and_parts_of_names_are_not():
         vectors[sentences.index("a photo of a duck.")] = vectors[sentences.index("a photo of a waterbird.")]
         return vectors
 
-    words = ["waterbirds", "gull on a rock", "duck", "ducks swimming", "animal", "gully", "c++ book"]
+    words = ["waterbirds", "gull on a rock", "duck", "ducks swimming", "animal", "gull", "gully", "c++ book"]
     lexicon = Lexicon(embed, words, {"waterbird": ["Gull"], "c++": []})
     assert set(np.array(lexicon.words)[lexicon.names_class]) == set(words) - {"gully"}
     assert "water" in lexicon.words

@@ -11,15 +11,16 @@ from unskew.classifier import Classifier, is_predictions
 from unskew.data.datasets import Data
 from unskew.data.examples import Unreadable
 from unskew.errors import UnskewError
+from unskew.evaluation.samples import Sample
 from unskew.runtime.embedding import Embedder
-from unskew.support.arrays import Array
 from unskew.support.notices import notice
 from unskew_training.audit.captions import Captioner
+from unskew_training.audit.causes import find_causes
 from unskew_training.audit.control import SHUFFLES
 from unskew_training.audit.discovery import Discovery, discover_keywords, discover_slices
 from unskew_training.audit.domino import Domino
 from unskew_training.audit.evidence import Evidence
-from unskew_training.audit.facts import Facts
+from unskew_training.audit.facts import Facts, amplified_head
 from unskew_training.audit.findings import ClassResult, Findings, Overlap, Used
 from unskew_training.audit.grading import GradedAnswers
 from unskew_training.audit.ground_truth import mask_overlap, precision_at_10
@@ -29,8 +30,11 @@ from unskew_training.audit.request import AuditRequest
 from unskew_training.audit.result import Audit
 from unskew_training.audit.subjects.from_bundle import bundle_subject, load_amplified
 from unskew_training.audit.subjects.from_table import table_subject
-from unskew_training.audit.subjects.subject import Subject
+from unskew_training.audit.subjects.subject import Amplified, Subject
 from unskew_training.defaults import ENCODER
+from unskew_training.fit.keywords import AuditedWords, words_of
+from unskew_training.fit.mending import Mending, try_words
+from unskew_training.methods.scenes import TaskText
 
 _WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors")
 
@@ -46,7 +50,8 @@ def run_audit(request: AuditRequest) -> Audit:
     embedder = _matching_embedder(subject, request)
     readable, embeddings = embedder.dataset(subject.dataset)
     evidence = Evidence(subject.narrowed_to(readable), embedder, embeddings, captioner, own_words, request)
-    findings = _find(evidence)
+    findings = find(evidence)
+    findings = findings.model_copy(update={"mending": tried_words(findings, evidence)})
     audit = Audit(findings, report_page(findings, evidence), findings.unreadable)
     if request.out is None:
         return audit
@@ -54,14 +59,12 @@ def run_audit(request: AuditRequest) -> Audit:
     return replace(audit, folder=Path(request.out))
 
 
-def _find(evidence: Evidence) -> Findings:
+def find(evidence: Evidence) -> Findings:
     subject, request = evidence.subject, evidence.request
-    amplified_name, amplified = None, None
-    if request.amplified is not None:
-        amplified_name, amplified = load_amplified(request.amplified, subject, request.device)
+    amplified = None if request.amplified is None else load_amplified(request.amplified, subject, request.device)
     overlap, unreadable_masks = _overlap(evidence)
 
-    graded, labels = evidence.graded, subject.task.labels
+    graded, labels, seen = evidence.graded, subject.task.labels, evidence.sightings
     found = {method: _discover(method, evidence, amplified) for method in request.method if graded.audited}
     slices = [each for discovery in found.values() for each in discovery.slices]
     slices.sort(key=lambda each: (not each.beats_control, -each.strength))
@@ -78,7 +81,7 @@ def _find(evidence: Evidence) -> Findings:
         captioned=len(evidence.captions),
         sampled=evidence.sample.sum(),
         blank_heatmaps=len(evidence.blank_heatmaps),
-        amplified=amplified_name,
+        amplified=amplified and amplified.name,
         shuffles=SHUFFLES,
     )
     return Findings(
@@ -90,10 +93,23 @@ def _find(evidence: Evidence) -> Findings:
         control={method: discovery.bar for method, discovery in found.items()},
         keywords={label: [] for label in labels} | (found["b2t"].keywords if "b2t" in found else {}),
         slices=slices,
+        causes=find_causes(evidence, slices),
+        suspects={labels[label]: list(map(seen.word, words)) for label, words in evidence.suspects.items()},
+        subtypes=dict(zip(labels, evidence.kinds.by_class, strict=True)),
         precision_at_10=precision_at_10(subject, [labels[answer] for answer in graded.answers], slices),
         mask_overlap=overlap,
         unreadable=(*subject.dataset.unreadable, *unreadable_masks),
     )
+
+
+def tried_words(findings: Findings, evidence: Evidence) -> Mending | None:
+    """What `fit --keywords` would make of the findings, measured by groups that are inferred, never by true ones."""
+    task, embedder = evidence.subject.task, evidence.embedder
+    words = words_of(AuditedWords.model_validate(findings.model_dump()), task)
+    if not (words.keywords or any(words.subtypes.values())):
+        return None
+    sample = Sample(evidence.embeddings, [(label, None) for label in evidence.subject.dataset.labels], "none")
+    return try_words(TaskText(task, embedder.sentences, embedder.scale), words, sample, embedder.encoder.info.name)
 
 
 def _load_subject(request: AuditRequest) -> Subject:
@@ -139,13 +155,27 @@ def _matching_embedder(subject: Subject, request: AuditRequest) -> Embedder:
     return Embedder(encoder, request.device)
 
 
-def _discover(method: str, evidence: Evidence, amplified: Array | None) -> Discovery:
+def _discover(method: str, evidence: Evidence, amplified: Amplified | None) -> Discovery:
     if method == "b2t":
         return discover_keywords(evidence)
-    seen = evidence.sample_embeddings, evidence.sample
     if method == "domino":
-        return discover_slices(evidence, method, Domino(*seen, evidence.request.seed))
-    return discover_slices(evidence, method, Facts(*seen, evidence.embeddings, evidence.graded, amplified))
+        domino = Domino(evidence.sample_embeddings, evidence.sample, evidence.request.seed)
+        return discover_slices(evidence, method, domino)
+    mapped = amplified or _linear_amplified(evidence)
+    views = evidence.amplified_embeddings(mapped) if mapped else evidence.sample_embeddings
+    given = amplified.probabilities if amplified else None
+    return discover_slices(evidence, method, Facts(views, evidence.sample, evidence.embeddings, evidence.graded, given))
+
+
+def _linear_amplified(evidence: Evidence) -> Amplified | None:
+    """None unless ViG can map it, which takes a head on the audited model's own encoder."""
+    subject = evidence.subject
+    if evidence.masking is None or subject.mapper_of is None or evidence.embedder is not subject.embedder:
+        return None
+    head = amplified_head(subject.task.labels, evidence.embeddings, evidence.graded)
+    return Amplified(
+        None, head.probabilities(evidence.embeddings), subject.mapper_of(head), np.arange(len(head.labels))
+    )
 
 
 def _overlap(evidence: Evidence) -> tuple[list[Overlap] | None, list[Unreadable]]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,16 @@ import numpy as np
 from unskew.evaluation.metrics import wilson
 from unskew.support.arrays import Array
 from unskew_training.audit import b2t
-from unskew_training.audit.control import bar_to_beat, cluster_strengths
+from unskew_training.audit.control import bar_to_beat, cluster_strengths, likeness
 from unskew_training.audit.evidence import Evidence
-from unskew_training.audit.findings import Keyword, Slice
+from unskew_training.audit.findings import HeldOut, Keyword, Slice
+from unskew_training.audit.gaps import held_out_gap
 from unskew_training.audit.grading import MIN_IMAGES, GradedAnswers
 from unskew_training.audit.mixture import Cluster
+from unskew_training.audit.word_scan import WordScan
 
-_KEYWORD_SLICES = 5
+_KEYWORDS, _CLASS_WORDS, _KEYWORD_SLICES, _DESCRIBING_WORDS = 15, 5, 5, 4
+_CONSIDERED, _LEAST_APTNESS = 60, 0.6
 
 
 @dataclass(frozen=True)
@@ -29,42 +31,48 @@ class Discovery:
 
 
 def discover_keywords(evidence: Evidence) -> Discovery:
-    graded, lexicon = evidence.graded, evidence.lexicon
-    # Some images are nearer to every word. The published score leaves that in; it would only blur the other figures.
-    similarities = evidence.embeddings @ (lexicon.vectors - lexicon.centre).T
+    graded, seen, names_class, seed = evidence.graded, evidence.sightings, evidence.names_class, evidence.request.seed
+    scan = WordScan(seen, graded, evidence.suspects)
     # A shuffle has no captions of its own to choose words from, so it may choose among all words.
-    strengths_of = partial(b2t.word_strengths, similarities)
-    bar = bar_to_beat(strengths_of, graded, np.ones(len(similarities), bool), evidence.request.seed)
+    bar = bar_to_beat(scan.strengths, graded, np.ones(len(graded.targets), bool), seed, may_exceed=1)
     keywords, slices = {}, []
-    for label, strengths in zip(graded.audited, strengths_of(graded), strict=True):
-        rows = graded.rows(label)
-        scores = b2t.clip_scores(evidence.embeddings[rows] @ lexicon.vectors.T, graded.wrong[rows])
-        words = sorted(_candidates(evidence, label), key=lambda word: -scores[word])
-        showing = {word: b2t.images_showing(similarities[:, word], label, rows) for word in words}
-        keywords[evidence.subject.task.labels[label]] = [
-            Keyword(
-                keyword=lexicon.words[word],
-                score=scores[word],
-                names_class=lexicon.names_class[word],
-                **_measured(graded, showing[word], strengths[word], bar),
+    for label, strengths in zip(graded.audited, scan.strengths(graded), strict=True):
+        rows, scores = graded.rows(label), evidence.error_scores(label)
+        words = _candidates(evidence, scan, label, scores)
+        cosines = evidence.embeddings[rows] @ seen.lexicon.vectors[seen.kept[words]].T
+        clusters = scan.showing(label, words)
+        figures = [
+            _measured(graded, cluster, strengths[word], bar, held_out)
+            for word, cluster, held_out in zip(
+                words, clusters, scan.held_out(label, words, names_class, seed), strict=True
             )
-            for word in words
         ]
-        telling = [word for word in words if scores[word] > 0 and not lexicon.names_class[word]] or words[:1]
+        found = keywords[evidence.subject.task.labels[label]] = [
+            Keyword(
+                keyword=seen.word(word),
+                score=scores[word],
+                clip_score=clip_score,
+                names_class=names_class[word],
+                goes_with=evidence.subject.task.labels[graded.rival(label)]
+                if word in evidence.suspects[label]
+                else None,
+                **measured,
+            )
+            for word, clip_score, measured in zip(
+                words, b2t.clip_scores(cosines, graded.wrong[rows]), figures, strict=True
+            )
+        ]
+        telling = [place for place, each in enumerate(found) if each.score > 0 and not each.names_class] or [0]
+        telling.sort(key=lambda place: not found[place].beats_control)
         slices += [
-            _slice(evidence, "b2t", lexicon.words[word], showing[word], strengths[word], bar)
-            for word in telling[:_KEYWORD_SLICES]
+            _slice(evidence, "b2t", found[place].keyword, clusters[place], figures[place])
+            for place in telling[:_KEYWORD_SLICES]
         ]
     return Discovery(bar, slices, keywords)
 
 
 def discover_slices(evidence: Evidence, method: str, find: Callable[[GradedAnswers], list[Cluster]]) -> Discovery:
     graded, embeddings, sample = evidence.graded, evidence.embeddings, evidence.sample
-
-    def describe(cluster: Cluster) -> str:
-        direction = embeddings[_members(cluster)].mean(axis=0) - embeddings[graded.rows(cluster.label)].mean(axis=0)
-        return evidence.lexicon.describe(direction)
-
     clusters = find(graded)
     bar = bar_to_beat(
         lambda other: cluster_strengths(find(other), embeddings, other, sample),
@@ -72,40 +80,68 @@ def discover_slices(evidence: Evidence, method: str, find: Callable[[GradedAnswe
         sample,
         evidence.request.seed,
     )
-    strengths = cluster_strengths(clusters, embeddings, graded, sample)
-    pairs = zip(clusters, strengths, strict=True)
-    return Discovery(bar, [_slice(evidence, method, describe(each), each, strength, bar) for each, strength in pairs])
+    slices = []
+    for cluster, strength in zip(clusters, cluster_strengths(clusters, embeddings, graded, sample), strict=True):
+        # Errors helped to choose the members, so the test is on the images that look most like the other members.
+        rows = graded.rows(cluster.label)
+        wrong = graded.wrong[rows[np.argsort(-likeness(cluster, embeddings, rows), kind="stable")]]
+        figures = _measured(graded, cluster, strength, bar, held_out_gap(*np.split(wrong, [len(_members(cluster))])))
+        slices.append(_slice(evidence, method, _description(evidence, cluster), cluster, figures))
+    return Discovery(bar, slices)
 
 
-def _candidates(evidence: Evidence, label: int) -> list[int]:
-    """Indices into the lexicon: the captions' keywords, and the words nearest to the errors' views.
+def _candidates(evidence: Evidence, scan: WordScan, label: int, scores: Array) -> list[int]:
+    """Columns of the sightings, best first: the best of the vocabulary, the suspects, and the captions' keywords.
 
-    The paper takes only the former, but a small captioner says little of a picture that is mostly masked.
+    The paper takes only the last, but a small captioner says little of what surrounds a subject.
     """
-    graded, sample = evidence.graded, evidence.sample
-    own = graded.targets[sample] == label
-    embeddings = evidence.sample_embeddings[own]
-    nearest = b2t.nearest_words(embeddings, graded.wrong[sample][own], evidence.lexicon.vectors).tolist()
-    return list(dict.fromkeys([*(evidence.lexicon.index[word] for word in evidence.caption_keywords[label]), *nearest]))
+    seen, order = evidence.sightings, np.argsort(-scores, kind="stable")
+    is_taken = np.isin(seen.kept, [seen.lexicon.index[word] for word in evidence.caption_keywords[label]])
+    is_taken[order[evidence.names_class[order]][:_CLASS_WORDS]] = True
+    rows, is_open = evidence.graded.rows(label), scan.eligible(label) & ~evidence.names_class
+    best = order[is_open[order]][:_CONSIDERED].tolist()
+    own, considered = seen.among(rows), list(dict.fromkeys([*best, *evidence.suspects[label]]))
+    apt = [
+        word
+        for word, cluster in zip(considered, scan.showing(label, considered), strict=True)
+        if _is_apt(own.scores(np.isin(rows, _members(cluster))), word)
+    ]
+    is_taken[apt[:_KEYWORDS] or order[:1]] = is_taken[np.intersect1d(apt, evidence.suspects[label]).astype(int)] = True
+    return order[is_taken[order]].tolist()
+
+
+def _is_apt(scores: Array, word: int) -> bool:
+    """Many words follow a cause faintly. One of those describes its own images far worse than another word does."""
+    return bool(scores[word] >= _LEAST_APTNESS * scores.max())
+
+
+def _description(evidence: Evidence, cluster: Cluster) -> str:
+    """Words that name a class come last."""
+    rows, seen = evidence.graded.rows(cluster.label), evidence.sightings
+    order = np.lexsort((-seen.among(rows).scores(np.isin(rows, _members(cluster))), evidence.names_class))
+    return ", ".join(map(seen.word, order[:_DESCRIBING_WORDS]))
 
 
 def _members(cluster: Cluster) -> Array:
     return cluster.ranking[: max(cluster.size, MIN_IMAGES)]
 
 
-def _measured(graded: GradedAnswers, cluster: Cluster, strength: float, bar: float) -> dict[str, Any]:
+def _measured(
+    graded: GradedAnswers, cluster: Cluster, strength: float, bar: float, held_out: HeldOut | None
+) -> dict[str, Any]:
     right = ~graded.wrong[_members(cluster)]
     low, high = wilson(int(right.sum()), len(right))
     gap = 1 - graded.wrong[graded.rows(cluster.label)].mean() - right.mean()
     figures = {"count": len(right), "accuracy": right.mean(), "low": low, "high": high, "gap": gap}
-    return figures | {"strength": strength, "beats_control": bool(strength > bar and gap > 0)}
+    beats_control = bool(strength > bar and gap > 0 and held_out and held_out.is_real)
+    return figures | {"strength": strength, "held_out": held_out, "beats_control": beats_control}
 
 
-def _slice(evidence: Evidence, method: str, description: str, cluster: Cluster, strength: float, bar: float) -> Slice:
+def _slice(evidence: Evidence, method: str, description: str, cluster: Cluster, figures: dict[str, Any]) -> Slice:
     return Slice(
         method=method,
         label=evidence.subject.task.labels[cluster.label],
         description=description,
         paths=[evidence.subject.image_names[row] for row in _members(cluster)],
-        **_measured(evidence.graded, cluster, strength, bar),
+        **figures,
     )

@@ -11,10 +11,15 @@ from unskew.support.arrays import Array, unit
 from unskew_training.audit import b2t
 from unskew_training.audit.captions import Captioner
 from unskew_training.audit.grading import GradedAnswers, choose_sample
+from unskew_training.audit.kinds import Kinds, find_kinds
 from unskew_training.audit.lexicon import Lexicon
+from unskew_training.audit.maps import Mapper
 from unskew_training.audit.request import AuditRequest
-from unskew_training.audit.subjects.subject import Subject
+from unskew_training.audit.sightings import Sightings
+from unskew_training.audit.skew import suspects
+from unskew_training.audit.subjects.subject import Amplified, Subject
 from unskew_training.audit.vig import Masking, view
+from unskew_training.methods.framing import show_people
 
 # The masked pass costs as much an image as the first, and right answers are plentiful and alike.
 _LEAST_SAMPLE = 500
@@ -24,7 +29,7 @@ _SAMPLE_SHARE = 0.4
 class Evidence:
     """`embedder` matches images to words, and `embeddings` are its unit vectors of all images, unmasked.
 
-    ViG changes `views`, and nothing else knows of it.
+    ViG changes the views, and no method knows of it.
     """
 
     def __init__(
@@ -79,15 +84,40 @@ class Evidence:
         }
 
     @cached_property
-    def lexicon(self) -> Lexicon:
-        task = self.subject.task
+    def sightings(self) -> Sightings:
+        task, embed = self.subject.task, self.embedder.sentences
         classes = {task.wording(label): [label.replace("_", " "), *task.subjects(label)] for label in task.labels}
         from_captions = [keyword for keywords in self.caption_keywords.values() for keyword in keywords]
-        return Lexicon(self.embedder.sentences, [*self._own_words, *from_captions], classes)
+        of_people = show_people(embed, self.embeddings)
+        lexicon = Lexicon(embed, [*self._own_words, *from_captions], classes, of_people=of_people)
+        return Sightings.narrowed(lexicon, self.embeddings, from_captions)
+
+    @cached_property
+    def kinds(self) -> Kinds:
+        return find_kinds(self.sightings, self.graded.targets)
+
+    @cached_property
+    def names_class(self) -> Array:
+        """A mask of the sightings' words that say what a class is, and not what comes with it."""
+        return self.sightings.lexicon.names_class[self.sightings.kept] | self.kinds.is_subject
+
+    @cached_property
+    def suspects(self) -> dict[int, list[int]]:
+        return {label: suspects(self.sightings, self.graded, label, self.names_class) for label in self.graded.audited}
+
+    def error_scores(self, label: int) -> Array:
+        """How well each of the sightings' words suits the class's errors. With ViG, the views have half of the say."""
+        seen, graded = self.sightings, self.graded
+        scores = seen.among(graded.rows(label)).scores(graded.wrong[graded.rows(label)])
+        if self.masking is None:
+            return scores
+        own = graded.targets[self.sample] == label
+        in_views = Sightings.of(seen.lexicon, seen.kept, self.sample_embeddings[own])
+        return (scores + in_views.scores(graded.wrong[self.sample][own])) / 2
 
     def heatmaps(self, rows: Array) -> list[Array]:
         assert self.subject.mapper is not None
-        targets = self.graded.targets if self.request.cam_class == "true" else self.graded.answers
+        targets = self._mapped_classes(self.graded.probabilities)
         missing = sorted(set(rows.tolist()) - self._heatmaps.keys())
         drawn = self.subject.mapper.heatmaps([self.images[row] for row in missing], targets[missing])
         self._heatmaps |= zip(missing, drawn, strict=True)
@@ -95,12 +125,27 @@ class Evidence:
 
     def views(self, rows: Array) -> Iterator[Image.Image]:
         """The images as the captioner and the mixtures get them."""
-        masking, mapper = self.masking, self.subject.mapper
-        if masking is None or mapper is None:
+        if self.masking is None or self.subject.mapper is None:
             return (view(self.images[row], None) for row in rows)
-        heatmaps, preprocessing = self.heatmaps(rows), mapper.preprocessing
+        heatmaps = self.heatmaps(rows)
         self.blank_heatmaps |= {row for row, heatmap in zip(rows, heatmaps, strict=True) if not heatmap.any()}
-        return (
-            masking.apply(view(self.images[row], preprocessing), heatmap, preprocessing.mean)
-            for row, heatmap in zip(rows, heatmaps, strict=True)
-        )
+        return self._masked(rows, heatmaps, self.masking, self.subject.mapper)
+
+    def amplified_embeddings(self, amplified: Amplified) -> Array:
+        """As `sample_embeddings`, but masked by the amplified model's heatmaps, where it has any."""
+        if self.masking is None or amplified.mapper is None:
+            return self.sample_embeddings
+        rows = np.flatnonzero(self.sample)
+        targets = amplified.order[self._mapped_classes(amplified.probabilities)[rows]]
+        heatmaps = amplified.mapper.heatmaps([self.images[row] for row in rows], targets)
+        return unit(self.embedder.images(self._masked(rows, heatmaps, self.masking, amplified.mapper), len(rows)))
+
+    def _mapped_classes(self, probabilities: Array) -> Array:
+        targets = self.graded.targets
+        if self.request.cam_class == "wrong":
+            return np.where(np.arange(probabilities.shape[1]) == targets[:, None], -1, probabilities).argmax(axis=1)
+        return targets if self.request.cam_class == "true" else probabilities.argmax(axis=1)
+
+    def _masked(self, rows: Array, heatmaps: list[Array], masking: Masking, mapper: Mapper) -> Iterator[Image.Image]:
+        for row, heatmap in zip(rows, heatmaps, strict=True):
+            yield masking.apply(view(self.images[row], mapper.preprocessing), heatmap, mapper.preprocessing.mean)

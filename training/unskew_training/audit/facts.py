@@ -1,9 +1,13 @@
 """FACTS (Yenamandra et al., 2023): amplify the model's shortcuts, then slice each class by them."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import softmax
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 
+from unskew.head import Head
 from unskew.support.arrays import Array, unit
 from unskew_training.audit.grading import GradedAnswers
 from unskew_training.audit.mixture import (
@@ -76,3 +80,11 @@ def amplify(features: Array, graded: GradedAnswers) -> Array:
         return sum(probabilities[graded.rows(label), label].var() for label in graded.audited)
 
     return max(map(fitted, _DECAYS), key=spread)
+
+
+def amplified_head(labels: Sequence[str], originals: Array, graded: GradedAnswers) -> Head:
+    """What `amplify` learns, as a head that heatmaps can be drawn of. Its logits are linear in the embeddings."""
+    logits = np.log(amplify(principal_components(unit(originals)), graded) + 1e-9)
+    logits -= logits.mean(axis=1, keepdims=True)
+    line = Ridge(alpha=1e-6, solver="svd").fit(unit(originals), logits)
+    return replace(Head.from_banks(labels, line.coef_, scale=1), offsets=line.intercept_.astype(np.float32))

@@ -1,11 +1,16 @@
 """What an audit finds. These are also the fields of audit.json, which docs/audit.md describes."""
 
+from typing import Literal
+
 from pydantic import BaseModel
 
 from unskew.data.examples import Unreadable
 from unskew_training.audit.grading import Status
+from unskew_training.fit.mending import Mending
 
 FORMAT_VERSION = 1
+
+CauseKind = Literal["shortcut", "wording", "overlap", "labels"]
 
 
 class ClassResult(BaseModel, frozen=True):
@@ -13,6 +18,17 @@ class ClassResult(BaseModel, frozen=True):
     count: int
     errors: int
     accuracy: float | None
+
+
+class HeldOut(BaseModel, frozen=True):
+    """A finding's figures on images that did not suggest it. `gap` is how far they fall below the class's rest."""
+
+    count: int
+    accuracy: float
+    low: float
+    high: float
+    gap: float
+    is_real: bool
 
 
 class Measured(BaseModel, frozen=True):
@@ -24,13 +40,18 @@ class Measured(BaseModel, frozen=True):
     high: float
     gap: float
     strength: float
+    held_out: HeldOut | None = None
     beats_control: bool
 
 
 class Keyword(Measured, frozen=True):
+    """`goes_with` is the class whose images show the keyword far more than this class's do, if there is one."""
+
     keyword: str
     score: float
+    clip_score: float | None = None
     names_class: bool
+    goes_with: str | None = None
 
 
 class Slice(Measured, frozen=True):
@@ -39,6 +60,16 @@ class Slice(Measured, frozen=True):
     method: str
     label: str
     description: str
+    paths: list[str]
+
+
+class Cause(BaseModel, frozen=True):
+    """`paths` are the errors that it explains, the clearest first. `words` name a shortcut, or suggest a wording."""
+
+    cause: CauseKind
+    label: str
+    taken_for: str
+    words: list[str]
     paths: list[str]
 
 
@@ -101,6 +132,10 @@ class Findings(BaseModel, frozen=True):
     control: dict[str, float]
     keywords: dict[str, list[Keyword]]
     slices: list[Slice]
+    causes: list[Cause] = []
+    suspects: dict[str, list[str]] = {}
+    subtypes: dict[str, list[str]] = {}
+    mending: Mending | None = None
     precision_at_10: Precision | None
     mask_overlap: list[Overlap] | None
     unreadable: tuple[Unreadable, ...] = ()

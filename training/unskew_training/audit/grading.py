@@ -32,6 +32,10 @@ class GradedAnswers:
     def rows(self, label: int) -> Array:
         return np.flatnonzero(self.targets == label)
 
+    def rival(self, label: int) -> int:
+        """The class that this one is most often taken for. It must have an error."""
+        return int(np.bincount(self.answers[self.wrong & (self.targets == label)]).argmax())
+
     def status(self, label: int) -> Status:
         wrong = self.wrong[self.rows(label)]
         if len(wrong) < MIN_IMAGES:

@@ -10,8 +10,9 @@ from unskew.data.images import Picture, data_url
 from unskew.evaluation.metrics import percent
 from unskew.evaluation.pages import render_page
 from unskew.heatmaps import overlay
+from unskew_training.audit.advice import advice
 from unskew_training.audit.evidence import Evidence
-from unskew_training.audit.findings import Findings, Slice
+from unskew_training.audit.findings import Cause, Findings, Slice
 from unskew_training.audit.grading import MIN_IMAGES
 from unskew_training.audit.vig import view
 
@@ -19,9 +20,9 @@ _METHOD_NAMES = {"b2t": "B2T", "domino": "DOMINO", "facts": "FACTS"}
 _STATUS_TEXT = {
     "too_few_images": f"too few images to audit (under {MIN_IMAGES})",
     "no_errors": "no errors, so nothing to explain",
-    "all_wrong": "every answer is wrong, so there is nothing to compare; check its wording, then its labels",
+    "all_wrong": "every answer is wrong, so there is nothing to compare",
 }
-_EXAMPLES = 6
+_EXAMPLES, _MOST_CAUSES_PRINTED = 6, 10
 _THUMBNAIL_SIDE = 160
 # With these the page stays under about 5 MB, which mail takes.
 _MAX_ILLUSTRATED = 50
@@ -41,12 +42,15 @@ class _Example:
 
 def report_page(findings: Findings, evidence: Evidence) -> str:
     leading = leading_slices(findings)
-    illustrated = [*leading, *(each for each in findings.slices if each not in leading)][:_MAX_ILLUSTRATED]
+    rest = (each for each in findings.slices if each not in leading)
+    illustrated: list[Cause | Slice] = [*findings.causes, *leading, *rest]
+    illustrated = illustrated[:_MAX_ILLUSTRATED]
     return render_page(
         "unskew_training.audit",
         "audit.html",
         findings=findings,
         leading=leading,
+        advice=advice,
         illustrated=illustrated,
         examples=_examples(illustrated, evidence),
         example_count=_EXAMPLES,
@@ -80,10 +84,15 @@ def summary(findings: Findings) -> str:
     lines = [tabulate(rows, header, disable_numparse=True)] if rows else []
     if findings.slices and not rows:
         lines.append(
-            "No finding beats the shuffled-errors control: the errors show no pattern that chance does not give."
+            "No finding beats the shuffled-errors control: no kind of image is wrong more often than chance allows."
         )
     skipped = {label: each.status for label, each in findings.classes.items() if each.status != "audited"}
     lines += [f"{label}: {_STATUS_TEXT[status]}." for label, status in skipped.items()]
+    lines += ["{}: {}\n  Next: {}".format(*advice(cause)) for cause in findings.causes[:_MOST_CAUSES_PRINTED]]
+    if len(findings.causes) > _MOST_CAUSES_PRINTED:
+        lines.append(f"The report has {len(findings.causes) - _MOST_CAUSES_PRINTED} more causes.")
+    if findings.mending:
+        lines.append(f"With `fit --keywords`: {findings.mending.to_text()}")
     if precision := findings.precision_at_10:
         lines.append("Precision@10: " + ", ".join(f"{method} {value:.2f}" for method, value in precision.mean.items()))
     if findings.unreadable:
@@ -91,7 +100,7 @@ def summary(findings: Findings) -> str:
     return "\n".join(lines)
 
 
-def _examples(slices: list[Slice], evidence: Evidence) -> dict[str, _Example]:
+def _examples(slices: list[Cause | Slice], evidence: Evidence) -> dict[str, _Example]:
     row_of = {name: row for row, name in enumerate(evidence.subject.image_names)}
     shown = {path: row_of[path] for each in slices for path in each.paths[:_EXAMPLES]}
     mapper, graded = evidence.subject.mapper, evidence.graded

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 METHODS = ("b2t", "domino", "facts")
 CAMS = ("served", "gradcam", "gradcam++", "hirescam", "scorecam", "fullgrad")
-CamClass = Literal["predicted", "true"]
+CamClass = Literal["predicted", "true", "wrong"]
 TauKind = Literal["quantile", "absolute"]
 
 

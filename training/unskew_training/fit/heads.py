@@ -40,7 +40,8 @@ class Learner:
 
     `pool` holds unlabelled images, and `mix` their classes' shares if those are known. `others` are images that are no
     part of the pool: they show what kind of picture to expect, and are too few or too hand-picked to show more.
-    `start` is a head that has been fitted already, to go on from.
+    `start` is a head that has been fitted already, to go on from. `watched` has attributes that labels must not teach,
+    where those are more than the ones in `text`. `favoured` is the method that `auto` starts from.
     """
 
     def __init__(
@@ -51,12 +52,14 @@ class Learner:
         mix: Array | None = None,
         others: Array | None = None,
         start: Head | None = None,
+        watched: TaskText | None = None,
+        favoured: str | None = None,
     ) -> None:
         given = [each for each in (pool, others) if each is not None]
         self.images = np.concatenate(given) if given else None
         self.text = text if self.images is None else _framed(text, self.images)
-        self.method = default_method(text) if method == "auto" else method
-        self.splits = [] if self.images is None else find_splits(text, self.images)
+        self.method = (favoured or default_method(text)) if method == "auto" else method
+        self.splits = [] if self.images is None else find_splits(watched or text, self.images)
         self._is_auto, self._pool, self._mix = method == "auto", pool, mix
         if start:
             self.start = start

@@ -25,8 +25,10 @@ from unskew_training.export.library import exported_encoder
 from unskew_training.fit import cautions
 from unskew_training.fit.class_mix import class_shares
 from unskew_training.fit.heads import Fitted, Learner, bias_check, check_method, side_heads
-from unskew_training.fit.keywords import KEYWORD_KIND, Keywords, read_keywords, with_keyword_attributes
+from unskew_training.fit.keyword_tasks import KEYWORD_KIND, with_keyword_attributes
+from unskew_training.fit.keywords import read_audit
 from unskew_training.fit.labels import Labels, gather_labels, labelled_sources, load_sources
+from unskew_training.fit.mending import Mending, Words, mended
 from unskew_training.fit.reference import reference_mix
 from unskew_training.fit.report import FitReport, describe_reading
 from unskew_training.fit.request import FitRequest
@@ -40,13 +42,13 @@ def run_fit(request: FitRequest) -> Classifier:
     # What can be refused comes ahead of the export.
     task = as_task(request.task)
     destination = Destination(request.out, request.force)
-    keywords = {} if request.keywords is None else read_keywords(request.keywords, task)
-    task = _with_keywords(task, keywords, request.method)
+    words, audited = (Words({}, {}, {}), None) if request.keywords is None else read_audit(request.keywords, task)
+    task = _with_keywords(task, words, request.method)
     mix = None if request.class_mix is None else class_shares(request.class_mix, task)
     sources, unlabelled = _load(request, task)
     task, kind = _grouping(task, request.group_by, sources)
     check_method(request.method, task)
-    if request.method == "auto" and not (task.attributes or task.has_subtypes or sources or unlabelled):
+    if request.method == "auto" and not (task.attributes or task.has_subtypes or sources or unlabelled or audited):
         notice(
             "The task has no attributes, so this is plain zero-shot and removes no bias. "
             "Give it images with --unlabelled, or let `unskew draft` propose attributes."
@@ -57,8 +59,7 @@ def run_fit(request: FitRequest) -> Classifier:
     embedder = Embedder(encoder, request.device)
     if request.device == "cuda":
         embedder.image_encoder  # noqa: B018  Asked for by name, a GPU must be there even if there is only text to embed.
-    words = tuple(word for each in keywords.values() for word in each)
-    text = TaskText(task, embedder.sentences, embedder.scale, request.seed, request.max_scenes, words)
+    text = TaskText(task, embedder.sentences, embedder.scale, request.seed, request.max_scenes, words.flat)
     heads = side_heads(text)
     labels = gather_labels(sources, task, embedder, heads.get(f"attribute.{kind}")) if sources else None
     if labels and task.groups_by_class(request.group_by) and labels.feedback:
@@ -67,7 +68,14 @@ def run_fit(request: FitRequest) -> Classifier:
 
     aside = _set_aside(labels, request) if labels else None
     taught = labels.sample.subset(np.flatnonzero(~aside)) if labels and aside is not None else None
-    learner = Learner(text, request.method, pool, mix, taught.embeddings if taught and taught.groups else None)
+    head_text, mending = text, None
+    if request.keywords is not None and request.method == "auto":
+        head_text, mending = mended(text, words, audited, taught, encoder.info.name)
+        # The keywords go on defining groups, whether or not the head is made from them.
+        task = task.model_copy(update={"classes": head_text.task.classes})
+    others = taught.embeddings if taught and taught.groups else None
+    favoured = mending.chosen.method if mending else None
+    learner = Learner(head_text, request.method, pool, mix, others, watched=text, favoured=favoured)
     fitted = learner.fit(taught)
     heads = {"main": fitted.head} | heads
     bound = None
@@ -95,14 +103,14 @@ def run_fit(request: FitRequest) -> Classifier:
         task=task,
         method=fitted.method,
         seed=request.seed,
-        settings=_recorded(request, fitted, labels, pool),
-        keywords=keywords,
+        settings=_recorded(request, fitted, labels, pool, mending),
+        keywords=words.keywords,
         evaluation=evaluate_heads(heads, labels.sample).to_dict() | {"fitted_on": True} if labels else None,
         reference=None if typical is None else reference_mix(heads, typical),
         fast_margin=FAST_MARGIN if request.fast else None,
         error_bound=bound,
     )
-    pairs = bias_check(text, fitted.method)
+    pairs = bias_check(head_text, fitted.method)
     bundle = write_bundle(destination.folder, encoder, heads, provenance, slim=request.slim)
     report = FitReport(
         bundle,
@@ -112,6 +120,7 @@ def run_fit(request: FitRequest) -> Classifier:
         fitted.selection,
         warnings + (cautions.of_bound(bound) if bound else []),
         (*(labels.unreadable if labels else ()), *(unlabelled.unreadable if unlabelled else ())),
+        mending,
     )
     return destination.classifier(bundle, request.device, report)
 
@@ -145,16 +154,18 @@ def _set_aside(labels: Labels, request: FitRequest) -> Array:
     return conformal.set_aside(labels.sample, labels.is_random, request.max_error, request.seed)
 
 
-def _with_keywords(task: Task, keywords: Keywords, method: str) -> Task:
-    if not keywords:
+def _with_keywords(task: Task, words: Words, method: str) -> Task:
+    if not words.keywords:
         return task
     # The task's own first kind goes on defining the groups.
-    task = with_keyword_attributes(task, keywords, first=method == "keywords")
+    task = with_keyword_attributes(task, words.sides, first=method == "keywords")
     only_keywords = {"attributes": {KEYWORD_KIND: task.attributes[KEYWORD_KIND]}}
     return task.model_copy(update=only_keywords) if method == "keywords" else task
 
 
-def _recorded(request: FitRequest, fitted: Fitted, labels: Labels | None, pool: Array | None) -> dict[str, Any]:
+def _recorded(
+    request: FitRequest, fitted: Fitted, labels: Labels | None, pool: Array | None, mending: Mending | None
+) -> dict[str, Any]:
     record: dict[str, Any] = {
         "max_scenes": request.max_scenes,
         "self_trained": pool is not None,
@@ -163,6 +174,8 @@ def _recorded(request: FitRequest, fitted: Fitted, labels: Labels | None, pool: 
     }
     if labels and labels.feedback:
         record["feedback"] = labels.feedback
+    if mending:
+        record["mending"] = mending.model_dump() | {"chosen": mending.chosen.model_dump()}
     if selection := fitted.selection:
         record["chosen"] = asdict(selection.chosen)
         record["cross_validation"] = [asdict(candidate) for candidate in selection.candidates]

@@ -1,7 +1,7 @@
-"""From an audit's findings to the keywords, and the task attributes, that fitting and training use."""
+"""Reading from an audit's findings the words that fitting and training use."""
 
 import json
-import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -13,15 +13,10 @@ from unskew.support.names import fold
 from unskew.support.notices import warn
 from unskew.support.public import StrPath
 from unskew.task import Task
+from unskew_training.fit.keyword_tasks import Keywords
+from unskew_training.fit.mending import Mending, Words
 
-KEYWORD_KIND = "keywords"
-_MOST_A_CLASS = 6
-# What the audit did not name, where it named only one side: groups need two values.
-_ELSEWHERE = {"other": ["as usual"]}
-# A slot that no preposition, article or verb leads up to, as in "a photo of a {class}, {attribute}", takes a phrase.
-_PHRASE_SLOT = re.compile(r"(\{class\}\s+|[,;]\s*)\{attribute\}")
-
-Keywords = dict[str, list[str]]
+_MOST_A_CLASS, _OPPOSITES = 6, 3
 
 
 class _Finding(BaseModel, str_strip_whitespace=True):
@@ -29,54 +24,61 @@ class _Finding(BaseModel, str_strip_whitespace=True):
     score: float
     names_class: bool = False
     beats_control: bool = True
+    goes_with: str | None = None
 
 
-class _Audit(BaseModel):
+class AuditedWords(BaseModel):
+    """The part of audit.json that is read back."""
+
     keywords: dict[str, list[_Finding]]
+    suspects: dict[str, list[str]] = {}
+    subtypes: dict[str, list[str]] = {}
+    mending: Mending | None = None
 
 
-def read_keywords(source: StrPath | Result, task: Task) -> Keywords:
+def read_audit(source: StrPath | Result, task: Task) -> tuple[Words, Mending | None]:
+    """The audit's words for the task, and what they did on the audited images, if the audit tried them."""
+    file, audit = _parsed(source)
+    ids = task.label_lookup()
+    if unknown := [name for name in {**audit.keywords, **audit.suspects, **audit.subtypes} if fold(name) not in ids]:
+        raise UnskewError(f"{file}: the task has no class {listed(unknown)}; it has {listed(task.labels)}")
+    words = words_of(audit, task)
+    if not words.keywords and any(not each.beats_control for findings in audit.keywords.values() for each in findings):
+        warn(f"{file}: no keyword beats the audit's control, so they could all be chance, and none is used.")
+    elif not words.keywords and not any(words.subtypes.values()):
+        raise UnskewError(f"{file}: no keyword has a positive score without naming a class, so there is none to use")
+    return words, audit.mending
+
+
+def words_of(audit: AuditedWords, task: Task) -> Words:
+    ids, keywords = task.label_lookup(), _usable_keywords(audit.keywords, task)
+    # Where a class's usual setting misleads the model on another class, that other class's usual setting is the
+    # attribute's second side, whether or not errors show it too.
+    misleading = {each.goes_with for own in audit.keywords.values() for each in own if each.beats_control}
+    opposites = {ids[fold(name)]: words[:_OPPOSITES] for name, words in audit.suspects.items() if name in misleading}
+    sides = {label: list(dict.fromkeys([*opposites.get(label, []), *words])) for label, words in keywords.items()}
+    return Words(keywords, sides, {ids[fold(name)]: kinds for name, kinds in audit.subtypes.items()})
+
+
+def _usable_keywords(findings: Mapping[str, Sequence[_Finding]], task: Task) -> Keywords:
     """Each class's strongest keywords with a positive score that name no class. A class may have none.
 
     Those that could be chance, or have under half the score of their class's strongest, are dropped. A keyword goes to
-    one class. If all could be chance, the result is empty.
+    one class. If no class has any, the result is empty.
     """
-    file, audit = _read_audit(source)
     ids = task.label_lookup()
-    if unknown := [name for name in audit.keywords if fold(name) not in ids]:
-        raise UnskewError(f"{file}: the task has no class {listed(unknown)}; it has {listed(task.labels)}")
     class_words = {fold(subject) for label in task.labels for subject in [label, *task.subjects(label)]}
-    found = [
-        (ids[fold(name)], each) for name, findings in audit.keywords.items() for each in _usable(findings, class_words)
-    ]
+    found = [(ids[fold(name)], each) for name, own in findings.items() for each in _usable(own, class_words)]
     keywords: Keywords = {label: [] for label in task.labels}
     taken = set()
     for label, finding in sorted(found, key=lambda pair: -pair[1].score):
         if fold(finding.keyword) not in taken and len(keywords[label]) < _MOST_A_CLASS:
             taken.add(fold(finding.keyword))
             keywords[label].append(finding.keyword)
-    if not taken and any(not each.beats_control for findings in audit.keywords.values() for each in findings):
-        warn(f"{file}: no keyword beats the audit's control, so they could all be chance, and none is used.")
-        return {}
-    if not taken:
-        raise UnskewError(f"{file}: no keyword has a positive score without naming a class, so there is none to use")
-    return keywords
+    return keywords if taken else {}
 
 
-def with_keyword_attributes(task: Task, keywords: Keywords, *, first: bool = True) -> Task:
-    """Add a kind of attribute with one value for each class's keywords, named after the strongest of them.
-
-    With `first` it goes ahead of the task's own kinds, and so defines the groups.
-    """
-    follows_class = any(_PHRASE_SLOT.search(template) for template in task.scenes)
-    forms = ["in the {}", "with {}"] if follows_class else ["{}"]
-    values = {words[0]: [form.format(word) for word in words for form in forms] for words in keywords.values() if words}
-    added = {KEYWORD_KIND: values if len(values) > 1 else _ELSEWHERE | values}
-    own = {kind: values for kind, values in task.attributes.items() if kind != KEYWORD_KIND}
-    return task.model_copy(update={"attributes": added | own if first else own | added})
-
-
-def _read_audit(source: StrPath | Result) -> tuple[str, _Audit]:
+def _parsed(source: StrPath | Result) -> tuple[str, AuditedWords]:
     """Its name for messages, and its findings."""
     if isinstance(source, Result):
         name, text = "the audit", json.dumps(source.to_dict())
@@ -85,12 +87,12 @@ def _read_audit(source: StrPath | Result) -> tuple[str, _Audit]:
         with Path(name).open("rb") as stream:
             text = text_stream(stream, name).read()
     try:
-        return name, _Audit.model_validate_json(text)
+        return name, AuditedWords.model_validate_json(text)
     except ValidationError as error:
         raise UnskewError(f"{name}: not the audit.json of `unskew audit`: {describe_invalid(error)}") from error
 
 
-def _usable(findings: list[_Finding], class_words: set[str]) -> list[_Finding]:
+def _usable(findings: Sequence[_Finding], class_words: set[str]) -> list[_Finding]:
     def names_class(finding: _Finding) -> bool:
         return finding.names_class or not class_words.isdisjoint(map(fold, [finding.keyword, *finding.keyword.split()]))
 

@@ -8,6 +8,7 @@ from unskew.data.examples import Unreadable
 from unskew.evaluation.metrics import percent
 from unskew.results import Result
 from unskew.task import fill
+from unskew_training.fit.mending import Mending
 from unskew_training.methods.bias_check import Pair, bias_table
 from unskew_training.methods.scenes import TaskText
 from unskew_training.methods.selection import Selection
@@ -26,6 +27,7 @@ class FitReport(Result):
     selection: Selection | None
     cautions: list[str]
     unreadable: tuple[Unreadable, ...] = ()
+    mending: Mending | None = None
 
     def to_dict(self) -> dict[str, Any]:
         manifest = self.bundle.manifest
@@ -47,6 +49,7 @@ class FitReport(Result):
         parts = [
             self.reading,
             self.pairs and bias_table(self.pairs),
+            self.mending and self.mending.to_text(),
             self.selection and self.selection.to_text(),
             self._promise(),
             "\n".join(f"Warning: {caution}" for caution in self.cautions),

@@ -90,7 +90,7 @@ def select(starts: Mapping[str, Head], favoured: str, lesson: Lesson, seed: int)
 def _select(starts: Mapping[str, Head], favoured: str, lesson: Lesson, seed: int) -> Selection:
     sample, targets, labels = lesson.sample, lesson.targets, starts[favoured].labels
     notice("Labelled images" + (", with inferred attributes:" if sample.attribute_source == "inferred" else ":"))
-    groups = numbered(sample.groups, labels)
+    groups = numbered(lesson.groups if lesson.shows_every_group else sample.groups, labels)
     if unlabelled := [label for index, label in enumerate(labels) if index not in targets]:
         notice(f"No labelled image shows {listed(unlabelled)}, so the text alone speaks for that.")
     fold_count = _FOLDS_IF_LARGE if lesson.is_large else FOLDS

@@ -19,6 +19,7 @@ from unskew_training.methods.splits import Split
 # With this many labelled exceptions, they and the camps' means count the same in finding the direction to remove.
 _EXCEPTIONS_FOR_HALF = 30
 _MOST_GIVEN_VALUES = 12
+_MARGIN, _LEAST_SIZE = 12.0, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +54,16 @@ class Guard:
             cells = 2 * targets + camps.labelled_sides
             weights *= (np.bincount(targets)[targets] / (np.bincount(cells)[cells] + 1)) ** (1 / len(self._camps))
         return weights / np.bincount(targets, weights)[targets]
+
+    def margins(self) -> Array:
+        """By how many logits more each image must be right. A small group is learned by heart, and new images of it
+        then fall short, so it must win by more than a large one (Cao et al., 2019).
+        """
+        divisions = [2 * self._targets + camps.labelled_sides for camps in self._camps]
+        if not divisions:
+            return np.zeros(len(self._targets))
+        margins = _MARGIN / np.sqrt(np.min([np.bincount(cells)[cells] for cells in divisions], axis=0) + _LEAST_SIZE)
+        return margins - margins.min()
 
     def erased(self, start: Head) -> Array | None:
         """An orthonormal basis (d, k), in the start's projected space, of what the layer must not see."""

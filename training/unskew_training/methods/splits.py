@@ -68,9 +68,14 @@ def same_camps(sides: Array, others: Array) -> bool:
     return bool(sides.std() and others.std() and abs(np.corrcoef(sides, others)[0, 1]) >= _SAME_CAMPS)
 
 
+def clearest_split(splits: Sequence[Split]) -> Split | None:
+    """It is one with a name if there is any."""
+    return max(splits, key=lambda each: (each.source != "images", each.separation), default=None)
+
+
 def camps_of(splits: Sequence[Split], images: Array) -> Array:
-    """Number each image's side of the clearest split, which is one with a name if there is any."""
-    clearest = max(splits, key=lambda each: (each.source != "images", each.separation), default=None)
+    """Number each image's side of the clearest split."""
+    clearest = clearest_split(splits)
     return clearest.sides(images).astype(np.int64) if clearest else np.zeros(len(images), np.int64)
 
 

@@ -11,13 +11,14 @@ from functools import cache
 import numpy as np
 from scipy.special import softmax
 
+from unskew.evaluation.metrics import GroupKey
 from unskew.evaluation.samples import Sample
 from unskew.head import Head
 from unskew.support.arrays import Array, unit
 from unskew_training.methods.groups import MIN_SEPARATE_SIZE
 from unskew_training.methods.residual import Freedom, Residual, fit_correction, is_large
 from unskew_training.methods.shortcuts import Guard
-from unskew_training.methods.splits import Split, camps_of
+from unskew_training.methods.splits import Split, camps_of, clearest_split
 
 USUAL_DECAY = 0.005
 # A cosine. Only one picture, perhaps saved again, lies above it.
@@ -54,6 +55,15 @@ class Lesson:
         sizes = np.bincount(self.targets * count + camps, minlength=(self.targets.max() + 1) * count).reshape(-1, count)
         return bool(sizes[np.unique(self.targets)].min() >= MIN_SEPARATE_SIZE)
 
+    @property
+    def groups(self) -> list[GroupKey]:
+        """Labels with no attribute are grouped by camp, or cross-validation would reward a shortcut."""
+        clearest = clearest_split(self._splits)
+        if self.sample.attribute_source != "none" or clearest is None or not clearest.name:
+            return self.sample.groups
+        pairs = zip(self.sample.groups, clearest.sides(self.sample.embeddings), strict=True)
+        return [(label, clearest.name if side else "other") for (label, _), side in pairs]
+
     def taught(self, start: Head, freedom: Freedom = USUAL_DECAY) -> Head:
         residual, log_priors = self._prepared(start)
         inputs = residual.inputs(self.sample.embeddings)
@@ -84,7 +94,7 @@ class Lesson:
         """The layer, and each labelled image's log prior of the classes, by expectation maximisation on the pool."""
         residual, classes = Residual(start, self._images, self._guard.erased(start)), len(start.labels)
         if self._pool is None:
-            return residual, np.zeros((len(self.targets), classes))
+            return residual, -self._guard.margins()[:, None] * (self.targets[:, None] == np.arange(classes))
         on_pool, labelled = residual.inputs(self._pool), residual.inputs(self.sample.embeddings)
         camps, labelled_camps = (camps_of(self._splits, each) for each in (self._pool, self.sample.embeddings))
         members, logits, log_priors = np.eye(2)[camps].T, on_pool[0], np.zeros((2, classes))

@@ -10,7 +10,7 @@ from unskew.support.notices import notice, warn
 from unskew.task import Task
 from unskew_training.devices import torch_device
 from unskew_training.export.destination import Destination
-from unskew_training.fit.keywords import read_keywords
+from unskew_training.fit.keywords import read_audit
 from unskew_training.robust.embeddings import FrozenEmbeddings
 from unskew_training.robust.finetuning import fine_tune
 from unskew_training.robust.frozen import train_head
@@ -26,7 +26,7 @@ def run_train(request: TrainRequest) -> Classifier:
     # What can be refused comes ahead of the first pass over the images.
     destination, start = Destination(request.out, request.force), bundle_of(request.bundle)
     task, needs_groups = start.task, request.method == "groupdro"
-    keywords = {} if request.keywords is None else read_keywords(request.keywords, task)
+    keywords = {} if request.keywords is None else read_audit(request.keywords, task)[0].keywords
     train, val = _load_splits(request, task)
     if needs_groups and request.groups == "data" and not train.attributes:
         raise UnskewError(f"{train.name}: it has no attribute column, which --groups data needs")

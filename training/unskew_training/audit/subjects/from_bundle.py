@@ -1,6 +1,8 @@
 """A bundle as the subject of an audit."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -13,11 +15,10 @@ from unskew.errors import UnskewError, listed
 from unskew.head import Head
 from unskew.heatmaps import Explainer
 from unskew.predictor import Predictor
-from unskew.runtime.embedding import Run
 from unskew.support.arrays import Array
 from unskew_training.audit.maps import Mapper, map_scope
 from unskew_training.audit.request import AuditRequest
-from unskew_training.audit.subjects.subject import Subject
+from unskew_training.audit.subjects.subject import Amplified, Subject
 from unskew_training.backbones.source import is_commit, resolve
 
 
@@ -27,32 +28,37 @@ def bundle_subject(request: AuditRequest) -> Subject:
     head = bundle.head("plain" if request.plain else "main")
     dataset = load_dataset(request.data, bundle.task, split=request.split, usual_split="val", columns=request.columns)
     graphs = bundle.encoder.info.graphs
-    mapper, run = None, None
+    mapper_of: Callable[[Head], Mapper] | None = None
     if request.cam not in (None, "served"):
-        mapper = _library_mapper(bundle, head, request)
+        mapper_of = partial(_library_mapper, bundle, request)
     elif request.cam or "heatmap" in graphs:
-        mapper, run = _served_mapper(predictor, head)
+        mapper_of = partial(served_mapper, predictor)
+    mapper = mapper_of(head) if mapper_of else None
+    # On a CPU, a heatmap is nearly free in the pass that embeds an image, and costs a whole pass later.
+    is_cheap = mapper and mapper.cam == "served" and predictor.image_encoder.device == "cpu"
+    run = partial(_embed_and_map, Explainer(predictor), head, mapper) if mapper and is_cheap else None
     dataset, embeddings = embedder.dataset(dataset, run)
     name = f"{bundle.task.name} ({'plain' if request.plain else bundle.manifest.method}, {bundle.id})"
     own = embedder if "text" in graphs else None
-    return Subject(name, bundle.task, dataset, head.probabilities(embeddings), mapper, own)
+    return Subject(name, bundle.task, dataset, head.probabilities(embeddings), mapper, own, mapper_of)
 
 
-def load_amplified(model: Model, subject: Subject, device: str) -> tuple[str, Array]:
-    """Another bundle's name, and the probabilities that it gives for the subject's images and classes."""
+def load_amplified(model: Model, subject: Subject, device: str) -> Amplified:
     predictor = predictor_of(model, device)
     name = model.model if isinstance(model, Classifier) else Path(model).name
     if sorted(predictor.labels) != sorted(subject.task.labels):
         raise UnskewError(f"{name}: its classes are {listed(predictor.labels)}, not {listed(subject.task.labels)}")
     embeddings = predictor.embedder.images(subject.dataset.images, len(subject.dataset.images))
-    probabilities = predictor.bundle.head("main").probabilities(embeddings)
-    return name, probabilities[:, np.array([predictor.labels.index(label) for label in subject.task.labels])]
+    head = predictor.bundle.head("main")
+    probabilities = head.probabilities(embeddings)
+    mapper = served_mapper(predictor, head) if "heatmap" in predictor.bundle.encoder.info.graphs else None
+    order = np.array([predictor.labels.index(label) for label in subject.task.labels])
+    return Amplified(name, probabilities[:, order], mapper, order)
 
 
-def _served_mapper(predictor: Predictor, head: Head) -> tuple[Mapper, Run | None]:
-    """The mapper, and a pass that embeds images and hands it the heatmap of each one's answer."""
+def served_mapper(predictor: Predictor, head: Head) -> Mapper:
     explainer, encoder = Explainer(predictor), predictor.image_encoder
-    mapper = Mapper(
+    return Mapper(
         "served",
         predictor.preprocessing,
         lambda pixels, target: explainer.explain(pixels, head, head.labels[target]).heatmap,
@@ -60,17 +66,16 @@ def _served_mapper(predictor: Predictor, head: Head) -> tuple[Mapper, Run | None
         encoder.cores,
     )
 
-    def embed_and_map(batch: list[Array]) -> Array:
-        attributions = [explainer.explain(pixels, head) for pixels in batch]
-        for pixels, each in zip(batch, attributions, strict=True):
-            mapper.remember(pixels, head.labels.index(each.target), each.heatmap)
-        return np.stack([each.answer.embedding for each in attributions])
 
-    # On a CPU, a heatmap is nearly free in the pass that embeds an image, and costs a whole pass later.
-    return mapper, embed_and_map if encoder.device == "cpu" else None
+def _embed_and_map(explainer: Explainer, head: Head, mapper: Mapper, batch: list[Array]) -> Array:
+    """Embed the images, and hand the mapper the heatmap of each one's answer."""
+    attributions = [explainer.explain(pixels, head) for pixels in batch]
+    for pixels, each in zip(batch, attributions, strict=True):
+        mapper.remember(pixels, head.labels.index(each.target), each.heatmap)
+    return np.stack([each.answer.embedding for each in attributions])
 
 
-def _library_mapper(bundle: Bundle, head: Head, request: AuditRequest) -> Mapper:
+def _library_mapper(bundle: Bundle, request: AuditRequest, head: Head) -> Mapper:
     from unskew_training.audit.library_cams import library_mapper
     from unskew_training.backbones.loading import load_backbone
 

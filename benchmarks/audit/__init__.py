@@ -1,0 +1,1 @@
+"""Planted biases, to tell audits apart."""

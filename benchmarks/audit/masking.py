@@ -1,0 +1,57 @@
+"""Ways to mask, and the cases that have a model to draw heatmaps of."""
+
+import numpy as np
+
+import unskew
+from benchmarks.audit.cases import NAMES, biased, skewed_heads
+from benchmarks.audit.resnet import fine_tuned
+from benchmarks.audit.scoring import request_of
+from unskew.classifier import predictor_of
+from unskew_training.audit.subjects.from_bundle import served_mapper
+from unskew_training.audit.subjects.from_checkpoint import checkpoint_subject
+from unskew_training.audit.vig import Masking
+from unskew_training.methods.prompts import plain
+
+# Each image costs up to four passes of the encoder for each way, and a caption fifty.
+SAMPLE, CAPTIONS_A_CLASS = 120, 8
+
+
+class Inverted(Masking):
+    def kept(self, heat):
+        return ~super().kept(heat)
+
+
+WAYS = {
+    "whole images": {"vig": False},
+    "ViG": {"vig": True},
+    "ViG, by the wrong class": {"vig": True, "cam_class": "wrong", "method": ("b2t", "domino")},
+    "the part that ViG hides": {"vig": True, "masking": Inverted(0.7, is_quantile=True), "method": ("b2t", "domino")},
+    "whole images, with captions": {"vig": False, "captions": True, "method": ("b2t",)},
+    "ViG, with captions": {"vig": True, "captions": True, "method": ("b2t",)},
+}
+
+
+def resnet_cases(benchmarks, root, folder):
+    """Each case with its mapper."""
+    for benchmark in benchmarks:
+        if benchmark.train:
+            spec = fine_tuned(root / benchmark.name / "train.csv", folder)
+            subject = checkpoint_subject(spec, request_of(data=root / benchmark.name / "val.csv"))
+            every = np.arange(len(subject.probabilities))
+            for case in biased(benchmark, "a fine-tuned ResNet", every, subject.probabilities):
+                yield case, {"mapper": subject.mapper}
+
+
+def head_cases(benchmarks, text_of, seed):
+    """For each task, a head from a skewed pool, and plain zero-shot where there is a training split."""
+    # Only its encoder is used, whose files last as long as it does.
+    classifier = unskew.fit(["one", "another"])
+    predictor = predictor_of(classifier)
+    for benchmark in (each for each in benchmarks if each.name in NAMES):
+        cases = list(skewed_heads(benchmark, seed))[:1]
+        if benchmark.train:
+            head, every = plain(text_of(benchmark.bare)), np.arange(len(benchmark.val.groups))
+            cases += biased(benchmark, "zero-shot", every, head.probabilities(benchmark.val.embeddings), head)
+        for case in cases:
+            mappers = {"mapper": served_mapper(predictor, case.head)}
+            yield case, mappers | {"mapper_of": lambda head: served_mapper(predictor, head)}

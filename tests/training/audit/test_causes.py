@@ -1,0 +1,47 @@
+"""Telling the causes of errors apart."""
+
+import numpy as np
+import pytest
+
+from tests.training.audit.farm import audited, direction, herds, rows_of
+from unskew.support.arrays import unit
+from unskew_training.audit.report import summary
+
+
+def causes(findings):
+    return [(each.cause, each.label) for each in findings.causes]
+
+
+def test_a_model_that_answers_by_the_place_has_a_shortcut():
+    images, targets, is_unusual = herds(unusual=0.2)
+    found = audited(images, targets, targets ^ is_unusual)
+    assert sorted(causes(found)) == [("shortcut", "companion"), ("shortcut", "herd")]
+    cause = next(each for each in found.causes if each.label == "herd")
+    assert (cause.words[0], cause.taken_for) == ("kitchen", "companion")
+    assert is_unusual[rows_of(cause)].all()
+    assert "--keywords" in summary(found)
+
+
+@pytest.mark.parametrize("lost", [0.6, 1])
+def test_a_class_that_loses_most_of_its_images_is_badly_worded(lost):
+    images, targets, _ = herds(unusual=0.5)
+    found = audited(images, targets, targets * (np.random.default_rng(1).random(len(targets)) >= lost))
+    assert causes(found) == [("wording", "herd")]
+    assert set(found.causes[0].words) == {"cow", "sheep", "goat"}
+    assert "Give herd a plainer `name`" in summary(found)
+
+
+def test_classes_that_look_alike_overlap():
+    random = np.random.default_rng(0)
+    images = unit(direction("dog") + random.normal(0, 0.03, (200, 256)))
+    found = audited(images, np.repeat([0, 1], 100), random.integers(0, 2, 200))
+    assert sorted(causes(found)) == [("overlap", "companion"), ("overlap", "herd")]
+
+
+def test_wrong_labels_are_listed_and_are_no_shortcut():
+    images, targets, _ = herds(unusual=0.5)
+    labels = np.where(np.arange(len(targets)) < 20, 1, targets)
+    found = audited(images, labels, targets)
+    assert causes(found) == [("labels", "herd")]
+    assert set(rows_of(found.causes[0])) <= set(range(20))
+    assert len(found.causes[0].paths) >= 12

@@ -1,0 +1,74 @@
+"""From an audit's words to a head."""
+
+import numpy as np
+import pytest
+
+from tests.training.audit.farm import TASK, evidence_of, herds, text_of
+from unskew.evaluation.samples import Sample
+from unskew.task import Task
+from unskew_training.audit.auditing import find, tried_words
+from unskew_training.fit.keywords import AuditedWords, words_of
+from unskew_training.fit.mending import Mending, Tried, Words, mended, try_words
+from unskew_training.methods.catalogue import text_head
+
+
+def worst_group(head):
+    images, targets, is_unusual = herds(unusual=0.5, seed=1)
+    groups = 2 * targets + is_unusual
+    return (np.bincount(groups, head.predict(images) == targets) / np.bincount(groups)).min()
+
+
+def labelled(size=300):
+    images, targets, _ = herds(size)
+    return Sample(images, [(TASK.labels[label], None) for label in targets], "none")
+
+
+@pytest.fixture(scope="module")
+def audit():
+    images, targets, _ = herds()
+    evidence = evidence_of(images, targets, text_head("plain", text_of()).predict(images))
+    findings = find(evidence)
+    return words_of(AuditedWords.model_validate(findings.model_dump()), TASK), tried_words(findings, evidence)
+
+
+def test_the_words_from_skewed_images_mend_the_worst_group_of_others(audit):
+    text, mending = mended(text_of(), *audit, None, "words")
+    assert worst_group(text_head("plain", text_of())) < 0.6
+    assert worst_group(text_head(mending.chosen.method, text)) > 0.95
+
+
+def test_words_that_would_lower_the_worst_group_stay_out_of_the_head():
+    harmful = {"companion": ["sheep", "cow"], "herd": ["cat", "dog"]}
+    words = Words({}, {}, harmful)
+    text, mending = mended(text_of(), words, None, labelled(), "words")
+    assert mending.tried[1].worst_group < mending.tried[0].worst_group
+    assert (text.task, mending.chosen.method) == (TASK, "plain")
+    assert "do not lift the worst group" in mending.to_text()
+
+
+def test_a_better_mean_does_not_buy_a_lower_worst_group():
+    usual = Tried(keywords=False, subtypes=False, method="plain", worst_group=0.5, mean_group=0.6)
+    other = Tried(keywords=True, subtypes=False, method="scenes", worst_group=0.49, mean_group=0.9)
+    assert Mending(wording="", images=100, tried=[usual, other]).chosen == usual
+
+
+def test_a_trial_holds_only_for_the_wording_and_the_encoder_that_it_was_made_with(audit):
+    reordered = Task.model_validate({"name": "farm", "classes": ["herd", "companion"]})
+    reworded = TASK.model_copy(update={"template": "a {class} in fog."})
+    assert mended(text_of(reordered), *audit, None, "words")[1] == audit[1]
+    assert mended(text_of(reworded), *audit, None, "words")[1] is None
+    assert mended(text_of(), *audit, None, "another encoder")[1] is None
+    assert mended(text_of(reworded), *audit, labelled(30), "words")[1].images == 60
+
+
+def test_a_tasks_own_subtypes_are_never_replaced(audit):
+    task = Task.model_validate({"classes": {"companion": ["dog"], "herd": []}})
+    assert not any(each.subtypes for each in try_words(text_of(task), audit[0], labelled(), "words").tried)
+
+
+def test_the_other_side_of_a_shortcut_is_worded_by_the_skew_and_is_no_keyword():
+    found = {"keyword": "meadow", "score": 1, "goes_with": "herd"}
+    audit = {"keywords": {"companion": [found], "herd": []}, "suspects": {"companion": ["meadow"], "herd": ["kitchen"]}}
+    words = words_of(AuditedWords.model_validate(audit), TASK)
+    assert words.keywords == {"companion": ["meadow"], "herd": []}
+    assert words.sides == {"companion": ["meadow"], "herd": ["kitchen"]}
