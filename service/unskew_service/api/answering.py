@@ -1,6 +1,7 @@
 """From an image and what was asked about it to logged replies."""
 
 import asyncio
+from collections import deque
 import hashlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -104,8 +105,13 @@ def reply_fields(id: str, model: str, chosen: ChosenHead, prediction: Prediction
     return reply if chosen.own_classes else reply | {"validated": False}
 
 
-async def each_in_turn(worker: Worker, work: Callable[[T], Awaitable[R]], items: Iterable[T]) -> list[R | UnskewError]:
-    """Only as many at once as keep the device full, so that other callers' images go in between. One may fail alone."""
+async def each_in_turn(
+    worker: Worker, work: Callable[[T], Awaitable[R]], items: Iterable[T], *, all_or_none: bool = False
+) -> list[R | UnskewError]:
+    """Only as many at once as keep the device full, so that other callers' images go in between.
+
+    One may fail alone. With `all_or_none`, no more are started once one has.
+    """
     waiting, results = enumerate(items), dict[int, R | UnskewError]()
 
     async def take_next() -> None:
@@ -114,6 +120,8 @@ async def each_in_turn(worker: Worker, work: Callable[[T], Awaitable[R]], items:
                 results[index] = await work(item)
             except UnskewError as error:
                 results[index] = error.with_traceback(None)
+                if all_or_none:
+                    deque(waiting, maxlen=0)
 
     takers = [asyncio.create_task(take_next()) for _ in range(2 * max(worker.encoder.batch_size, worker.encoder.cores))]
     try:

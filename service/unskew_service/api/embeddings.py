@@ -112,7 +112,7 @@ async def _embed_images(context: Context, task: ServedTask, images: list[str]) -
             return (await task.worker.answer(image, [task.predictor], exact=True))[0].embedding
 
     vectors: list[Array] = []
-    for result in await each_in_turn(task.worker, embed, images):
+    for result in await each_in_turn(task.worker, embed, images, all_or_none=True):
         if isinstance(result, UnskewError):
             raise type(result)(f"input {len(vectors)}: {result}")
         vectors.append(result)

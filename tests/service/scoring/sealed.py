@@ -1,5 +1,6 @@
 """Running Ray where it can reach nothing: in a network namespace that has only loopback. It takes root."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -10,12 +11,13 @@ from pathlib import Path
 
 import psutil
 
-_TWO_NODES = """
+_CLUSTER = """
+import json, sys
 from ray.cluster_utils import Cluster
 
 cluster = Cluster()
-for _ in range(2):
-    cluster.add_node(num_cpus=1, include_dashboard=False)
+for resources in json.loads(sys.argv[1]):
+    cluster.add_node(**resources, include_dashboard=False)
 print(cluster.address, flush=True)
 input()
 """
@@ -58,15 +60,20 @@ def sealed_network():
 
 
 @contextmanager
-def two_nodes(start):
-    """A cluster of two nodes with one CPU each. Yield its process and the environment that joins it."""
+def cluster_of(start, nodes, env=None):
+    """A cluster with each node's resources. Yield its process and the environment that joins it."""
     joining = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "a-test-token"}
     with tempfile.TemporaryDirectory() as home:
         # Without this file Ray asks cloud metadata addresses where it runs.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
-        env = joining | {"HOME": home, "RAY_USAGE_STATS_ENABLED": "0"}
-        with start(sys.executable, "-c", _TWO_NODES, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as cluster:
+        env = (env or {}) | joining | {"HOME": home, "RAY_USAGE_STATS_ENABLED": "0"}
+        command = sys.executable, "-c", _CLUSTER, json.dumps(nodes)
+        with start(*command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as cluster:
             yield cluster, joining | {"RAY_ADDRESS": cluster.stdout.readline().strip()}
+
+
+def two_nodes(start):
+    return cluster_of(start, [{"num_cpus": 1}] * 2)
 
 
 def processes_named(name, parent):

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tests import tiny
+from tests import stand_in, tiny
 from tests.service.scoring.helpers import UNSKEW, part_times, rows_of, save_images, save_long_table, wait_for
-from tests.service.scoring.sealed import can_seal, processes_named, sealed_network, two_nodes
+from tests.service.scoring.sealed import can_seal, cluster_of, processes_named, sealed_network, two_nodes
 from unskew import Classifier
 
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -83,3 +83,22 @@ def test_two_nodes_share_a_job_that_survives_a_killed_worker(start, tiny_bundle,
     assert len(re.findall(r"Node .* scored [1-9]", stderr)) == 2
     expected = [prediction.scores for prediction in Classifier.load(tiny_bundle).classify(photos)]
     assert [(row["number"], row["scores"]) for row in rows_of(out)] == [(str(n), expected[n % 6]) for n in range(3000)]
+
+
+@pytest.mark.ray
+def test_the_actors_of_one_gpu_share_one_session(start, fit_tiny, tmp_path, out):
+    bundle, photos = fit_tiny("--precision", "fp16"), save_images(tmp_path / "photos", 6)
+    table, device = save_long_table(tmp_path / "table.csv", photos, 200), stand_in.environment(tmp_path)
+    command = [UNSKEW, "score", bundle, table, "--out", out, "--engine=ray", "--part-size=20"]
+
+    with (
+        cluster_of(start, [{"num_cpus": 4, "num_gpus": 1}], device) as (_, env),
+        start(*command, env=env, **PIPES) as job,
+    ):
+        _, stderr = job.communicate(timeout=600)
+
+    assert job.returncode == 0, stderr
+    assert "on cuda at fp16, in up to 2 Ray actor(s)" in stderr
+    assert len({pid for pid, size in stand_in.batches(tmp_path) if size > 1}) == 1
+    expected = [prediction.scores for prediction in Classifier.load(bundle).classify(photos)]
+    assert [row["scores"] for row in rows_of(out)] == [pytest.approx(expected[n % 6], abs=0.01) for n in range(200)]

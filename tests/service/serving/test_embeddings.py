@@ -1,3 +1,7 @@
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
 import numpy as np
 import openai
 import pytest
@@ -5,8 +9,10 @@ import pytest
 from tests import tiny
 from tests.service.serving.calls import KEY, b64
 from unskew.bundle import Bundle
+from unskew.errors import ImageError
 from unskew.runtime.encoders import ImageEncoder, TextEncoder
 from unskew.support.arrays import unit
+from unskew_service.api.answering import each_in_turn
 
 IMAGES = [tiny.encoded(tiny.noise_image(seed)) for seed in range(5)]
 URIS = [f"data:image/jpeg;base64,{b64(image)}" for image in IMAGES]
@@ -82,3 +88,17 @@ def test_a_wrong_key_is_an_authentication_error(client):
     with pytest.raises(openai.AuthenticationError) as caught:
         client.with_options(api_key="wrong").embeddings.create(model="raw", input="a ring")
     assert caught.value.type == "authentication_error"
+
+
+def test_a_list_that_fails_as_a_whole_starts_no_image_after_the_bad_one():
+    async def work(number):
+        await asyncio.sleep(0)
+        if number == 5:
+            raise ImageError("bad")
+        return number
+
+    worker = SimpleNamespace(encoder=SimpleNamespace(batch_size=1, cores=1))
+    with ThreadPoolExecutor(1) as fresh_thread:
+        results = fresh_thread.submit(asyncio.run, each_in_turn(worker, work, range(100), all_or_none=True)).result()
+    assert (results[:5], str(results[5])) == ([0, 1, 2, 3, 4], "bad")
+    assert len(results) <= 7
