@@ -4,12 +4,13 @@ import pytest
 from PIL import Image
 
 from unskew.runtime.encoders import ImageEncoder
+from unskew_training.audit.maps import Mapper
 from unskew_training.audit.vig import Masking
 
 
 @pytest.fixture(scope="module")
 def audited(audit, biased_bundle, planted):
-    return audit(biased_bundle(), planted / "groups.csv", encoder=None)
+    return audit(biased_bundle(), planted / "groups.csv", "--vig", encoder=None)
 
 
 def test_every_method_finds_the_planted_groups(audited):
@@ -43,7 +44,7 @@ def test_lists_are_strongest_first_and_figures_match_the_paths(audited):
 def test_a_second_run_is_cached_and_true_groups_change_no_finding(audited, audit, biased_bundle, planted, monkeypatch):
     runs, run = [], ImageEncoder.run
     monkeypatch.setattr(ImageEncoder, "run", lambda *given, **more: runs.append(1) or run(*given, **more))
-    again, _ = audit(biased_bundle(), planted / "data.csv", encoder=None)
+    again, _ = audit(biased_bundle(), planted / "data.csv", "--vig", encoder=None)
     assert len(runs) == 1, "only the bundle's own check of its graph"
     assert again["precision_at_10"] is None
     assert (again["keywords"], again["slices"]) == (audited[0]["keywords"], audited[0]["slices"])
@@ -52,10 +53,12 @@ def test_a_second_run_is_cached_and_true_groups_change_no_finding(audited, audit
 @pytest.mark.parametrize(
     ("flags", "maskings"),
     [
-        ([], {Masking(0.7, True)}),
+        ([], set()),
+        (["--vig"], {Masking(0.7, True)}),
+        (["--cam-class", "wrong"], {Masking(0.7, True)}),
         (["--tau", "0.4", "--tau-kind", "absolute", "--cam-class", "true"], {Masking(0.4, False)}),
         (["--cam", "Grad-CAM"], {Masking(0.7, True)}),
-        (["--no-vig"], set()),
+        (["--no-vig", "--tau", "0.4"], set()),
     ],
 )
 def test_vig_masks_the_sample_as_asked(audit, biased_bundle, planted, monkeypatch, flags, maskings):
@@ -80,14 +83,14 @@ def test_plain_audits_the_other_head_and_classes_with_nothing_to_compare_say_so(
 
 
 def test_a_bundle_without_a_text_side_borrows_an_encoder(audit, refusal, biased_bundle, planted):
-    found, _ = audit(biased_bundle(without="text"), planted / "groups.csv", "--method", "b2t")
+    found, _ = audit(biased_bundle(without="text"), planted / "groups.csv", "--method", "b2t", "--vig")
     assert found["settings"]["vig"]
     assert found["precision_at_10"]["mean"] == {"b2t": 1}
     assert "use --cam served" in refusal(biased_bundle(without="text"), planted / "data.csv", "--cam", "gradcam")
 
 
 def test_a_bundle_without_heatmaps_is_audited_without_vig(audit, biased_bundle, planted):
-    found, _ = audit(biased_bundle(without="heatmap"), planted / "data.csv", "--method", "b2t")
+    found, _ = audit(biased_bundle(without="heatmap"), planted / "data.csv", "--method", "b2t", "--vig")
     assert (found["settings"]["vig"], found["settings"]["cam"]) == (False, None)
 
 
@@ -95,6 +98,25 @@ def test_facts_takes_an_amplified_bundle(audit, biased_bundle, planted, monkeypa
     monkeypatch.delattr("unskew_training.audit.facts.amplify")
     found, _ = audit(biased_bundle(), planted / "groups.csv", "--method", "facts", "--amplified", biased_bundle())
     assert found["precision_at_10"]["mean"] == {"facts": 1}
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_vig_masks_for_facts_by_the_amplified_models_map(audit, biased_bundle, planted, monkeypatch, given):
+    drawn, heatmaps = {}, Mapper.heatmaps
+
+    def noted(self, images, targets):
+        drawn[len(images)] = self.cache.key(b"")
+        return heatmaps(self, images, targets)
+
+    monkeypatch.setattr(Mapper, "heatmaps", noted)
+    flags = ["--vig", "--sample", 22, "--method"]
+    audit(biased_bundle(), planted / "data.csv", *flags, "domino", encoder=None)
+    own = drawn.pop(22)
+    audit(
+        biased_bundle(), planted / "data.csv", *flags, "facts", *["--amplified", biased_bundle()] * given, encoder=None
+    )
+    # The bundle that is given here is the audited one again, so only the linear head has other maps.
+    assert (drawn[22] == own) == given
 
 
 def test_masks_give_the_overlap_of_each_group(audit, biased_bundle, planted, tmp_path):

@@ -39,6 +39,10 @@ def test_each_finding_shows_its_figures_images_and_heatmaps(audit, biased_bundle
         assert f"Gap to the class: {100 * each['gap']:.1f} (" in text
         assert ("beats the control" in text) == each["beats_control"]
         assert (card.locator("img").count(), card.locator("img.heatmap").count()) == (12, 6)
+    for cause, card in zip(found["causes"], page.locator(".cause").all(), strict=True):
+        assert f"A shortcut: {cause['label']}" in card.inner_text()
+        assert ("Next: Run `fit`" in card.inner_text(), card.locator("img").count()) == (True, 12)
+    assert (len(found["causes"]), page.locator("#mending .tag").count()) == (2, 1)
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert found["keywords"]["circle"][0]["keyword"] in page.locator(".keywords tr").nth(1).inner_text()
     assert page.locator("#precision tr").last.inner_text().split() == ["mean", "1.00", "1.00", "1.00"]

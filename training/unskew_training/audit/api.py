@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from unskew_training.audit.result import Audit
 
 
+_TAU = 0.7
+
+
 @public
 def audit(
     model: "Model | Data",
@@ -27,10 +30,10 @@ def audit(
     method: str | Sequence[str] = METHODS,
     plain: bool = False,
     classes: str | list[str] | None = None,
-    vig: bool = True,
+    vig: bool | None = None,
     cam: str | None = None,
     cam_class: CamClass = "predicted",
-    tau: Share = 0.7,
+    tau: Share = _TAU,
     tau_kind: TauKind = "quantile",
     captions: bool = True,
     captioner: "StrPath" = CAPTIONER,
@@ -48,11 +51,13 @@ def audit(
 
     `model` is a classifier, a bundle, timm:ARCH/FILE, torchvision:ARCH/FILE, or a table with the columns path and
     prediction. `out` names a folder for report.html and audit.json, which replace any that are there.
-    `fit` and `train` take the result as `keywords`.
+    ViG is off unless `vig` or one of its settings asks for it. `fit` and `train` take the result as `keywords`.
     """
     method, cam = _methods(method), None if cam is None else _cam(cam)
     if isinstance(classes, str):
         classes = [name.strip() for name in classes.split(",")] if classes else None
+    if vig is None:
+        vig = (cam, cam_class, tau, tau_kind) != (None, "predicted", _TAU, "quantile")
     request = AuditRequest(**locals())
     if out is not None and Path(out).exists() and not Path(out).is_dir():
         raise ArgumentError("out", f"{out} is a file; name a folder")

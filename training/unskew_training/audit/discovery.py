@@ -18,7 +18,7 @@ from unskew_training.audit.mixture import Cluster
 from unskew_training.audit.word_scan import WordScan
 
 _KEYWORDS, _CLASS_WORDS, _KEYWORD_SLICES, _DESCRIBING_WORDS = 15, 5, 5, 4
-_CONSIDERED, _LEAST_APTNESS = 60, 0.6
+_CONSIDERED, _LEAST_APTNESS, _LEAST_BESIDE_A_KIND = 60, 0.6, 0.4
 
 
 @dataclass(frozen=True)
@@ -99,6 +99,8 @@ def _candidates(evidence: Evidence, scan: WordScan, label: int, scores: Array) -
     is_taken = np.isin(seen.kept, [seen.lexicon.index[word] for word in evidence.caption_keywords[label]])
     is_taken[order[evidence.names_class[order]][:_CLASS_WORDS]] = True
     rows, is_open = evidence.graded.rows(label), scan.eligible(label) & ~evidence.names_class
+    # Where the errors are of some kind of the class, a host of other words follow that kind faintly.
+    is_open &= scores >= _LEAST_BESIDE_A_KIND * scores[evidence.kinds.is_subject].max(initial=0)
     best = order[is_open[order]][:_CONSIDERED].tolist()
     own, considered = seen.among(rows), list(dict.fromkeys([*best, *evidence.suspects[label]]))
     apt = [

@@ -13,8 +13,10 @@ from unskew.support.arrays import Array
 from unskew_training.audit.b2t import clip_scores
 from unskew_training.audit.lexicon import Lexicon
 
-# An image may show the words that rank within this share of the lexicon.
-_SHOWN_RANKS = 0.12
+# An image may show the words that rank within the first share of the lexicon, and clearly does within the second.
+_SHOWN_RANKS, _CLEAR_RANKS = 0.12, 0.07
+# The quantile of a class's images that must clearly show a word.
+_FOREMOST = 0.99
 _LEAST_IMAGES, _LEAST_SHARE = 3, 0.005
 # With these the matrices stay within about 8 kB an image.
 _MOST_WORDS, _MOST_TO_NARROW_BY, _IMAGES_A_STEP = 1000, 4000, 500
@@ -52,7 +54,7 @@ class Sightings:
         # Some images are nearer to every word, which would only blur the figures.
         similarity = embeddings @ (lexicon.vectors[kept] - lexicon.centre).T
         ranks = (_ranks(lexicon, part)[:, kept] for part in _steps(embeddings))
-        return cls(lexicon, kept, similarity, np.concatenate([-np.log1p(each / 3, dtype="f") for each in ranks]))
+        return cls(lexicon, kept, similarity, np.concatenate([_prominence(each) for each in ranks]))
 
     def among(self, rows: Array) -> Self:
         return replace(self, similarity=self.similarity[rows], prominence=self.prominence[rows])
@@ -65,9 +67,17 @@ class Sightings:
         return self.lexicon.fields[self.kept]
 
     def leads(self) -> Array:
-        """How far each word's nearest images are ahead of the others, where 1 is usual for a word that none shows."""
+        """How far each word's nearest images are ahead of the others, where 1 is usual for a word that none shows.
+
+        It is 0 for a word that ranks low even for those.
+        """
         leads = np.quantile(self.similarity, _LEADING, axis=0) - np.median(self.similarity, axis=0)
-        return leads / (np.where(np.isin(self.fields, _NOUN_FIELDS), _NOUN_LEAD, 1) * np.median(leads) + 1e-12)
+        is_shown = np.quantile(self.prominence, _FOREMOST, axis=0) >= _prominence(
+            _CLEAR_RANKS * len(self.lexicon.words)
+        )
+        return (
+            is_shown * leads / (np.where(np.isin(self.fields, _NOUN_FIELDS), _NOUN_LEAD, 1) * np.median(leads) + 1e-12)
+        )
 
     def scores(self, chosen: Array) -> Array:
         """How much more each word suits the images in the mask than the others, less for one that they hardly show."""
@@ -76,6 +86,10 @@ class Sightings:
         weights = np.where(np.isin(self.fields, _NARROW_FIELDS), _NARROW_WEIGHT, 1)
         shown = np.exp(_RANK_POWER * self.prominence[chosen].mean(axis=0))
         return clip_scores(self.similarity, chosen) * shown * weights
+
+
+def _prominence(ranks: Array | float) -> Array:
+    return -np.log1p(np.divide(ranks, 3), dtype="f")
 
 
 def _ranks(lexicon: Lexicon, embeddings: Array) -> Array:

@@ -38,6 +38,12 @@ class _ClassScan:
             return excess(self._within(wrong), self.sizes[:, None], wrong.sum(), len(wrong))
         return excess(self._within(wrong & among), self._within(among), (wrong & among).sum(), among.sum())
 
+    def trend(self, wrong: Array) -> Array:
+        """(1, words): the rank-sum test, which sees more than any one cut does where nearness is a noisy sign."""
+        count, errors = len(wrong), wrong.sum()
+        ahead = errors * (count - 1) / 2 - self.places[wrong].sum(axis=0, keepdims=True)
+        return ahead / np.sqrt(errors * (count - errors) * (count + 1) / 12)
+
     def _within(self, chosen: Array) -> Array:
         places = self.places[chosen]
         return np.stack([(places < size).sum(axis=0) for size in self.sizes])
@@ -53,10 +59,11 @@ class WordScan:
 
     def strengths(self, graded: GradedAnswers) -> Array:
         """(audited classes, words), in standard errors. Evidence counts for more where there were fewer tries."""
-        own, pooled, total = [], np.zeros((len(_SHARES), len(self._seen.kept))), 0.0
+        own, pooled, total = [], np.zeros((len(_SHARES) + 1, len(self._seen.kept))), 0.0
         for label, scan in self._classes.items():
             wrong = graded.wrong[scan.rows]
-            evidence, weight = scan.evidence(wrong), np.sqrt(len(wrong) * wrong.var())
+            evidence = np.concatenate([scan.evidence(wrong), scan.trend(wrong)])
+            weight = np.sqrt(len(wrong) * wrong.var())
             odds = np.where(self._suspects[label], _MOST_ODDS, np.clip(scan.leads**_LEAD_POWER, 1, _MOST_ODDS))
             own.append(_favoured(evidence.max(axis=0), odds))
             pooled, total = pooled + weight * evidence, total + weight**2

@@ -17,7 +17,11 @@ from unskew_training.audit.request import CAMS, CamClass, TauKind
 @click.option("--method", multiple=True, help="Which to run, with commas between them.")
 @click.option("--plain", is_flag=True, help="Audit a bundle's plain zero-shot head in place of the debiased one.")
 @click.option("--classes", metavar="A,B,...", help="A checkpoint's classes in output order; else DATA's, sorted.")
-@click.option("--vig/--no-vig", help="Hide all but the heatmap's hottest part before finding biases.")
+@click.option(
+    "--vig/--no-vig",
+    default=None,
+    help="Hide all but the heatmap's hottest part first. Off, unless a --cam or --tau flag is changed.",
+)
 @click.option(
     "--cam", metavar=f"[{'|'.join(CAMS)}]", help="The heatmap: by default a bundle's served one, else by network."
 )
