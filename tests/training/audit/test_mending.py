@@ -66,6 +66,11 @@ def test_a_tasks_own_subtypes_are_never_replaced(audit):
     assert not any(each.subtypes for each in try_words(text_of(task), audit[0], labelled(), "words").tried)
 
 
+def test_kinds_that_only_repeat_the_class_names_leave_the_task_as_it_is():
+    words = Words({}, {}, {"companion": ["companion"], "herd": ["Herd"]})
+    assert [each.method for each in try_words(text_of(), words, labelled(), "words").tried] == ["plain"]
+
+
 def test_the_other_side_of_a_shortcut_is_worded_by_the_skew_and_is_no_keyword():
     found = {"keyword": "meadow", "score": 1, "goes_with": "herd"}
     audit = {"keywords": {"companion": [found], "herd": []}, "suspects": {"companion": ["meadow"], "herd": ["kitchen"]}}

@@ -99,7 +99,8 @@ def try_words(text: TaskText, words: Words, sample: Sample, encoder: str) -> Men
             keywords=False, subtypes=False, method=default_method(words.applied(text, keywords=False, subtypes=False))
         )
     ]
-    has_keywords, has_subtypes = bool(words.keywords), any(words.subtypes.values()) and not task.has_subtypes
+    has_keywords = bool(words.keywords)
+    has_subtypes = with_subtypes(task, words.subtypes).has_subtypes and not task.has_subtypes
     if has_keywords:
         recipes += [Recipe(keywords=True, subtypes=False, method=method) for method in ("scenes", "prism-mini")]
     if has_subtypes:
