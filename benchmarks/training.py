@@ -1,8 +1,9 @@
 """ERM, JTT and GroupDRO on frozen embeddings, chosen on one half of VAL and measured on the other, both ways round.
 
-    python -m benchmarks.training BUNDLE TRAIN VAL --audits DIR
+    python -m benchmarks.training BUNDLE TRAIN VAL
 
-DIR is what `benchmarks.audit` wrote. The two held-out halves are pooled, so every image of VAL counts once.
+The keywords come from audits of TRAIN without captions. The two held-out halves are pooled, so every image of VAL
+counts once.
 """
 
 import csv
@@ -42,21 +43,20 @@ def pooled(classes, evaluations):
 @click.argument("bundle", type=PATH)
 @click.argument("train", type=PATH)
 @click.argument("val", type=PATH)
-@click.option("--audits", type=PATH, required=True)
 @to_csv
-def main(bundle, train, val, audits, file):
+def main(bundle, train, val, file):
     task = Bundle.open(bundle).task
     sizes = Counter((each.label, each.attribute) for each in load_dataset(train, task, usual_split="train").examples)
-    runs = {
-        "ERM": ["--method=erm"],
-        "JTT": ["--method=jtt"],
-        "GroupDRO, true groups": [],
-        "GroupDRO, B2T groups": ["--groups=keywords", "--keywords", audits / "no-vig"],
-        "GroupDRO, ViG-B2T groups": ["--groups=keywords", "--keywords", audits / "vig"],
-    }
+    runs = {"ERM": ["--method=erm"], "JTT": ["--method=jtt"], "GroupDRO, true groups": []}
     rows = []
     with tempfile.TemporaryDirectory() as name:
         model, halves = Path(name, "model"), write_halves(load_dataset(val, task).examples, Path(name))
+        for title, flag in (("B2T", "--no-vig"), ("ViG-B2T", "--vig")):
+            audit = Path(name, title)
+            unskew(
+                "audit", bundle, train, "--plain", "--method=b2t", "--no-captions", "--sample=500", flag, "--out", audit
+            )
+            runs[f"GroupDRO, {title} groups"] = ["--groups=keywords", "--keywords", audit]
         for title, flags in runs.items():
             evaluations = []
             for chooser, held_out in (halves, halves[::-1]):

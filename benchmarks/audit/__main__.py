@@ -141,7 +141,8 @@ def mend(bench, seeds, file):
         cells = []
         for scores, sizes, averages in np.transpose(runs, (1, 2, 0)):
             low, high = wilson(round(scores.mean() * sizes.min()), int(sizes.min()))
-            cells.append(f"{percent(scores.mean())} ({100 * low:.0f} to {100 * high:.0f}); {100 * averages.mean():.0f}")
+            interval = f"({100 * low:.0f} to {100 * high:.0f})"
+            cells.append(f"{percent(scores.mean())} {interval} with an average of {100 * averages.mean():.0f}")
         rows.append([f"`{task.name}`", int(np.min(runs, axis=(0, 1))[1]), *cells])
     publish(["task", "images in the smallest group", *RUNGS], rows, file)
 

@@ -31,7 +31,10 @@ def test_a_keyword_gets_a_preposition_unless_the_template_has_one(scene, sentenc
         ("blurry photo", "in a blurry photo"),
         ("umbrella", "with an umbrella"),
         ("white background", "with white background"),
-        ("shop floor", "in the shop floor"),
+        ("sandy beach", "in the sandy beach"),
+        ("red chairs", "with red chairs"),
+        ("sleeping", "that is sleeping"),
+        ("cleanroom", "in the cleanroom"),
     ],
 )
 def test_the_phrase_suits_the_kind_of_word(keyword, phrase):

@@ -11,7 +11,7 @@ from unskew.data.sources import ImageSource
 from unskew.support.arrays import Array
 
 # Decoding a large photo at a reduced size is several times quicker. With this much to spare, the resize hides it.
-_DECODE_MARGIN = 4
+_DECODE_MARGIN = 2
 _THIN = 8
 
 

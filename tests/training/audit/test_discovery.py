@@ -106,6 +106,9 @@ def test_caption_keywords_keep_what_is_shown_and_drop_talk_of_the_image():
     keywords = b2t.caption_keywords(["The image shows a cow on a sandy beach", "In this picture a cow is on a beach."])
     assert {"cow", "beach", "sandy beach"} <= set(keywords)
     assert not any("image" in keyword or "picture" in keyword for keyword in keywords)
+    cut = b2t.caption_keywords(["A woman holding a long rope.", "A woman with long braids, holding a rope."])
+    assert {"woman", "long rope"} <= set(cut)
+    assert not {"woman holding", "woman with long", "holding"} & set(cut)
     assert b2t.caption_keywords([]) == b2t.caption_keywords(["", "..."]) == []
 
 

@@ -52,6 +52,13 @@ def test_a_better_mean_does_not_buy_a_lower_worst_group():
     assert Mending(wording="", images=100, tried=[usual, other]).chosen == usual
 
 
+def test_confirmed_keywords_win_a_near_tie():
+    usual = Tried(keywords=False, subtypes=False, method="plain", worst_group=0.5, mean_group=0.6)
+    without = Tried(keywords=False, subtypes=True, method="scenes", worst_group=0.75, mean_group=0.88)
+    with_them = Tried(keywords=True, subtypes=True, method="scenes", worst_group=0.74, mean_group=0.87)
+    assert Mending(wording="", images=100, tried=[usual, without, with_them]).chosen == with_them
+
+
 def test_a_trial_holds_only_for_the_wording_and_the_encoder_that_it_was_made_with(audit):
     reordered = Task.model_validate({"name": "farm", "classes": ["herd", "companion"]})
     reworded = TASK.model_copy(update={"template": "a {class} in fog."})

@@ -61,7 +61,8 @@ class _Pair:
         name = self._evidence.subject.task.labels[self._label]
         confirmed = [each for each in slices if each.label == name and each.beats_control and self._is_shortcut(each)]
         # A keyword's images were chosen by a word alone, and a mixture's partly for being wrong.
-        confirmed = [each for each in confirmed if each.method == "b2t"] or confirmed[:1]
+        large = [each for each in confirmed if each.count * (1 - each.accuracy) >= MIN_IMAGES]
+        confirmed = [each for each in confirmed if each.method == "b2t"] or large[:1]
         if not confirmed:
             return self._other_causes(np.ones(len(self._rows), bool))
         words = ", ".join(each.description for each in confirmed).split(", ")[:_WORDS]

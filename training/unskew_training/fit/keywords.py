@@ -16,7 +16,7 @@ from unskew.task import Task
 from unskew_training.fit.keyword_tasks import Keywords
 from unskew_training.fit.mending import Mending, Words
 
-_MOST_A_CLASS, _OPPOSITES = 6, 3
+_MOST_A_CLASS, _OPPOSITES = 6, 6
 
 
 class _Finding(BaseModel, str_strip_whitespace=True):
@@ -56,7 +56,8 @@ def words_of(audit: AuditedWords, task: Task) -> Words:
     # attribute's second side, whether or not errors show it too.
     misleading = {each.goes_with for own in audit.keywords.values() for each in own if each.beats_control}
     opposites = {ids[fold(name)]: words[:_OPPOSITES] for name, words in audit.suspects.items() if name in misleading}
-    sides = {label: list(dict.fromkeys([*opposites.get(label, []), *words])) for label, words in keywords.items()}
+    # Such a class's own errors often have other causes, whose words would blur the two sides.
+    sides = {label: opposites.get(label) or words for label, words in keywords.items()}
     return Words(keywords, sides, {ids[fold(name)]: kinds for name, kinds in audit.subtypes.items()})
 
 

@@ -19,6 +19,8 @@ from unskew_training.methods.splits import find_splits
 
 # In accuracy. For less than this, the task stays as its author wrote it.
 _LEAST_GAIN = 0.01
+# Skewed images hold too few of the rare groups to show all that a confirmed keyword is worth, so it wins a near tie.
+_HEAD_START = 0.03
 _LEAST_IMAGES = 40
 
 
@@ -56,7 +58,7 @@ class Mending(BaseModel, frozen=True):
             for each in self.tried
             if each.worst_group >= usual.worst_group and _merit(each) >= _merit(usual) + _LEAST_GAIN
         ]
-        return max(better, key=_merit, default=usual)
+        return max(better, key=lambda each: _merit(each) + _HEAD_START * each.keywords, default=usual)
 
     def to_text(self) -> str:
         usual, chosen = self.tried[0], self.chosen
@@ -71,7 +73,7 @@ class Mending(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class Words:
-    """An audit's words for a task, by class. `sides` are the keywords, with the words for their opposites."""
+    """An audit's words for a task, by class. `sides` word the attribute: the keywords, or what the skew shows."""
 
     keywords: Keywords
     sides: Keywords

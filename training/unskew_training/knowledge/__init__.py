@@ -40,10 +40,21 @@ def word_caption(word: str) -> str:
     return f"a {word}." if field == "pictures" else f"a photo of {'' if field in _UNCOUNTED_FIELDS else 'a '}{word}."
 
 
+def field_of(phrase: str) -> str | None:
+    """By the phrase itself, or else by its last word, which may be a plural."""
+    last, fields = phrase.split()[-1], vocabulary()
+    forms = phrase, last, last.removesuffix("s"), last.removesuffix("es")
+    return next((fields[form] for form in forms if form in fields), None)
+
+
 def word_phrases(word: str) -> list[str]:
     """Phrases that can follow a noun in a caption."""
-    with_article = f"{'an' if word[0] in 'aeiou' else 'a'} {word}"
-    return [form.format(word=word, a=with_article) for form in _PHRASES[vocabulary().get(word)]]
+    field = field_of(word)
+    if field is None and word.endswith(("ing", "ed")):
+        return [f"that is {word}"]
+    is_plural = word.endswith("s") and not word.endswith(("ss", "us"))
+    with_article = word if is_plural else f"{'an' if word[0] in 'aeiou' else 'a'} {word}"
+    return [form.format(word=word, a=with_article) for form in _PHRASES[field]]
 
 
 def templates(*, of_people: bool = False) -> dict[str, str]:
