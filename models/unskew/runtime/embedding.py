@@ -18,7 +18,7 @@ from unskew.support.notices import notice, progress
 from unskew.support.parallel import chunks, cpu_count, ordered_map
 
 # Raise it with any change to what the decoder or the resize gives, so that cached results go stale.
-_PIXELS_VERSION = "2"
+_PIXELS_VERSION = "3"
 _SENTENCES_A_RUN = 16
 
 # From a batch of pixels to their raw embeddings.

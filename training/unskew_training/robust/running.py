@@ -11,6 +11,7 @@ from unskew.task import Task
 from unskew_training.devices import torch_device
 from unskew_training.export.destination import Destination
 from unskew_training.fit.keywords import read_audit
+from unskew_training.fit.mending import Words
 from unskew_training.robust.embeddings import FrozenEmbeddings
 from unskew_training.robust.finetuning import fine_tune
 from unskew_training.robust.frozen import train_head
@@ -26,7 +27,7 @@ def run_train(request: TrainRequest) -> Classifier:
     # What can be refused comes ahead of the first pass over the images.
     destination, start = Destination(request.out, request.force), bundle_of(request.bundle)
     task, needs_groups = start.task, request.method == "groupdro"
-    keywords = {} if request.keywords is None else read_audit(request.keywords, task)[0].keywords
+    words = Words({}, {}, {}) if request.keywords is None else read_audit(request.keywords, task)[0]
     train, val = _load_splits(request, task)
     if needs_groups and request.groups == "data" and not train.attributes:
         raise UnskewError(f"{train.name}: it has no attribute column, which --groups data needs")
@@ -39,10 +40,10 @@ def run_train(request: TrainRequest) -> Classifier:
     check = ImageCheck(network.backbone.preprocessing) if network else None
     readable: Callable[[Dataset], Dataset] = check.readable if check else embeddings.readable
     train, val = (_with_every_class(readable(each), task) for each in (train, val))
-    finder = GroupFinder(start, embeddings.of, keywords, request.groups, request.group_by)
+    finder = GroupFinder(start, embeddings.of, words.sides, request.groups, request.group_by)
     groups = finder.find(train, val, for_training=needs_groups)
     tuning = (NETWORK_TUNING if network else head_tuning(len(train.examples))).overridden(vars(request))
-    training = Training(start, train, val, groups, keywords, request.method, tuning, request.seed)
+    training = Training(start, train, val, groups, words.keywords, request.method, tuning, request.seed)
     if network and check:
         bundle, evaluation = fine_tune(training, network, check.digests, trainer, destination.folder)
     else:
