@@ -1,8 +1,8 @@
 """From an image and what was asked about it to logged replies."""
 
 import asyncio
-from collections import deque
 import hashlib
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
