@@ -12,6 +12,8 @@ from unskew.support.arrays import Array
 
 # Decoding a large photo at a reduced size is several times quicker. With this much to spare, the resize hides it.
 _DECODE_MARGIN = 2
+# Below this a reduction saves no time worth having, and its blocks begin to show.
+_LEAST_DECODED = 256
 _THIN = 8
 
 
@@ -34,7 +36,8 @@ class Preprocessing(BaseModel, frozen=True):
     reduce_large: bool = True
 
     def decode(self, source: ImageSource) -> Picture:
-        return decode(source, keep=_DECODE_MARGIN * max(self.width, self.height) if self.reduce_large else None)
+        keep = max(_DECODE_MARGIN * max(self.width, self.height), _LEAST_DECODED)
+        return decode(source, keep=keep if self.reduce_large else None)
 
     def load(self, source: ImageSource) -> Array:
         return self.pixels(self.decode(source))

@@ -68,6 +68,17 @@ def test_a_trial_holds_only_for_the_wording_and_the_encoder_that_it_was_made_wit
     assert mended(text_of(reworded), *audit, labelled(30), "words")[1].images == 60
 
 
+def test_a_trial_does_not_hold_for_words_that_were_edited_since(audit):
+    words, mending = audit
+    assert mended(text_of(), Words({}, {}, words.subtypes), mending, None, "words")[1] is None
+
+
+def test_only_the_strongest_classes_keywords_become_attribute_values():
+    found = {f"class{number}": [{"keyword": f"word{number}", "score": 1 + number}] for number in range(30)}
+    words = words_of(AuditedWords.model_validate({"keywords": found}), Task.model_validate({"classes": list(found)}))
+    assert words.flat == tuple(f"word{number}" for number in range(22, 30))
+
+
 def test_a_tasks_own_subtypes_are_never_replaced(audit):
     task = Task.model_validate({"classes": {"companion": ["dog"], "herd": []}})
     assert not any(each.subtypes for each in try_words(text_of(task), audit[0], labelled(), "words").tried)

@@ -17,6 +17,8 @@ from unskew_training.fit.keyword_tasks import Keywords
 from unskew_training.fit.mending import Mending, Words
 
 _MOST_A_CLASS, _OPPOSITES = 6, 6
+# Every class is embedded with every side, so many classes with a side each would take hours.
+_MOST_SIDES = 8
 
 
 class _Finding(BaseModel, str_strip_whitespace=True):
@@ -58,7 +60,14 @@ def words_of(audit: AuditedWords, task: Task) -> Words:
     opposites = {ids[fold(name)]: words[:_OPPOSITES] for name, words in audit.suspects.items() if name in misleading}
     # Such a class's own errors often have other causes, whose words would blur the two sides.
     sides = {label: opposites.get(label) or words for label, words in keywords.items()}
+    best = {ids[fold(name)]: max(map(_confirmed_score, own), default=0) for name, own in audit.keywords.items()}
+    for label in sorted(filter(sides.get, sides), key=lambda label: -best.get(label, 0))[_MOST_SIDES:]:
+        sides[label] = []
     return Words(keywords, sides, {ids[fold(name)]: kinds for name, kinds in audit.subtypes.items()})
+
+
+def _confirmed_score(finding: _Finding) -> float:
+    return finding.score if finding.beats_control and not finding.names_class else 0
 
 
 def _usable_keywords(findings: Mapping[str, Sequence[_Finding]], task: Task) -> Keywords:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 from pydantic import BaseModel
@@ -44,7 +44,7 @@ class Tried(Recipe, frozen=True):
 
 
 class Mending(BaseModel, frozen=True):
-    """`tried` starts with the task as it is. `wording` identifies the task and the encoder that it holds for."""
+    """`tried` starts with the task as it is. `wording` identifies the task, words and encoder that it holds for."""
 
     wording: str
     images: int
@@ -116,7 +116,7 @@ def try_words(text: TaskText, words: Words, sample: Sample, encoder: str) -> Men
         accuracies = [is_right[rows].mean() for rows in groups]
         return Tried(**dict(recipe), worst_group=min(accuracies), mean_group=np.mean(accuracies))
 
-    return Mending(wording=wording_of(task, encoder), images=len(targets), tried=list(map(tried, recipes)))
+    return Mending(wording=_wording_of(task, words, encoder), images=len(targets), tried=list(map(tried, recipes)))
 
 
 def mended(
@@ -126,7 +126,7 @@ def mended(
 
     With nothing to measure on, the keywords are taken on trust.
     """
-    mending = audited if audited and audited.wording == wording_of(text.task, encoder) else None
+    mending = audited if audited and audited.wording == _wording_of(text.task, words, encoder) else None
     if labelled and len(labelled.groups) >= max(_LEAST_IMAGES, mending.images if mending else 0):
         mending = try_words(text, words, labelled, encoder)
     if mending is None:
@@ -135,10 +135,10 @@ def mended(
     return words.applied(text, keywords=chosen.keywords, subtypes=chosen.subtypes), mending
 
 
-def wording_of(task: Task, encoder: str) -> str:
+def _wording_of(task: Task, words: Words, encoder: str) -> str:
     read = task.model_dump(include={"template", "classes", "attributes", "scenes"})
     read["attributes"].pop(KEYWORD_KIND, None)
-    return hashlib.sha256(json.dumps([encoder, read], sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps([encoder, read, asdict(words)], sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _merit(tried: Tried) -> float:
