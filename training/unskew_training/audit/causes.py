@@ -73,6 +73,9 @@ class _Pair:
 
     def _is_shortcut(self, found: Slice) -> bool:
         """Whether its images hold more errors than their likeness to the rival explains."""
+        # A probe that can hardly tell the classes apart may lean on the very same shortcut, and explains nothing away.
+        if self._accuracy < _APART:
+            return True
         inside = np.isin(np.arange(len(self._rows)), self._places(found))
         leaning = self._leaning
         known = np.column_stack([np.ones(len(inside)), leaning, np.maximum(leaning, 0), leaning > 0, self._is_doubtful])
