@@ -83,3 +83,11 @@ def test_one_frame_can_hold_the_data_and_the_predictions(planted, tiny_encoder):
     frame = frame.rename(columns={"label": "shape"})
     found = package.audit(frame, frame, columns={"label": "shape"}, method="b2t", captions=False, encoder=tiny_encoder)
     assert found.to_dict()["accuracy"] == pytest.approx(2 / 3)
+
+
+def test_fit_follows_the_trial_in_a_saved_audit(planted, tiny_encoder, tmp_path):
+    table, data = planted / "predictions.csv", planted / "data.csv"
+    found = package.audit(table, data, method="b2t", captions=False, encoder=tiny_encoder, out=tmp_path / "audit")
+    package.fit(["square_tile", "circle"], keywords=tmp_path / "audit", encoder=tiny_encoder, out=tmp_path / "fitted")
+    manifest, chosen = Bundle.open(tmp_path / "fitted").manifest, found.findings.mending.chosen
+    assert (manifest.settings["mending"]["chosen"], manifest.method) == (chosen.model_dump(), chosen.method)
