@@ -13,6 +13,7 @@ from unskew_training.audit.gaps import excess, held_out_gap
 from unskew_training.audit.grading import MIN_IMAGES, GradedAnswers
 from unskew_training.audit.mixture import Cluster
 from unskew_training.audit.sightings import Sightings
+from unskew_training.methods.groups import deal_folds
 
 _SHARES = np.array([0.5, 0.33, 0.2, 0.1, 0.04, 0.015])
 _FOLDS = 5
@@ -86,7 +87,7 @@ class WordScan:
         """Each fifth of the class tests only the words, and at the size, that the other four fifths chose."""
         scan = self._classes[label]
         wrong, seen = self._graded.wrong[scan.rows], self._seen.among(scan.rows)
-        folds = np.argsort(np.lexsort((np.random.default_rng(seed).random(len(wrong)), wrong))) % _FOLDS
+        folds = deal_folds(wrong, seed, _FOLDS)
         is_tested, is_inside = (np.zeros((len(wrong), len(words)), bool) for _ in range(2))
         for fold in range(_FOLDS):
             others = folds != fold

@@ -27,8 +27,13 @@ def with_keyword_attributes(task: Task, keywords: Keywords, *, first: bool = Tru
         if words
     }
     added = {KEYWORD_KIND: values if len(values) > 1 else _ELSEWHERE | values}
-    own = {kind: values for kind, values in task.attributes.items() if kind != KEYWORD_KIND}
+    own = without_keyword_attributes(task).attributes
     return task.model_copy(update={"attributes": added | own if first else own | added})
+
+
+def without_keyword_attributes(task: Task) -> Task:
+    own = {kind: values for kind, values in task.attributes.items() if kind != KEYWORD_KIND}
+    return task.model_copy(update={"attributes": own})
 
 
 def with_subtypes(task: Task, subtypes: Keywords) -> Task:

@@ -11,7 +11,12 @@ from unskew.evaluation.metrics import percent
 from unskew.evaluation.samples import Sample
 from unskew.support.arrays import Array
 from unskew.task import Task
-from unskew_training.fit.keyword_tasks import KEYWORD_KIND, Keywords, with_keyword_attributes, with_subtypes
+from unskew_training.fit.keyword_tasks import (
+    Keywords,
+    with_keyword_attributes,
+    with_subtypes,
+    without_keyword_attributes,
+)
 from unskew_training.methods.catalogue import default_method, text_head
 from unskew_training.methods.groups import MIN_SEPARATE_SIZE
 from unskew_training.methods.scenes import TaskText
@@ -90,8 +95,7 @@ class Words:
             return replace(text, task=task)
         if keywords:
             return replace(text, task=with_keyword_attributes(task, self.sides, first=False), keywords=self.flat)
-        own = {kind: values for kind, values in task.attributes.items() if kind != KEYWORD_KIND}
-        return replace(text, task=task.model_copy(update={"attributes": own}), keywords=())
+        return replace(text, task=without_keyword_attributes(task), keywords=())
 
 
 def try_words(text: TaskText, words: Words, sample: Sample, encoder: str) -> Mending:
@@ -136,8 +140,7 @@ def mended(
 
 
 def _wording_of(task: Task, words: Words, encoder: str) -> str:
-    read = task.model_dump(include={"template", "classes", "attributes", "scenes"})
-    read["attributes"].pop(KEYWORD_KIND, None)
+    read = without_keyword_attributes(task).model_dump(include={"template", "classes", "attributes", "scenes"})
     return hashlib.sha256(json.dumps([encoder, read, asdict(words)], sort_keys=True).encode()).hexdigest()[:16]
 
 

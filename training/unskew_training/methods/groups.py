@@ -40,6 +40,12 @@ def numbered(groups: Sequence[GroupKey], labels: Sequence[str]) -> Array:
     return np.array([numbers[home[key]] for key in groups], dtype=np.int64)
 
 
+def deal_folds(groups: Array, seed: int, folds: int) -> Array:
+    """Each image's fold, with every group spread evenly over them."""
+    order = np.lexsort((np.random.default_rng(seed).random(len(groups)), groups))
+    return np.argsort(order) % folds
+
+
 def agreement(true: Sequence[GroupKey], inferred: Sequence[str], labels: Sequence[str]) -> GroupReport:
     """The share of each true group whose inferred attribute is right. Images with no true attribute are left out.
 

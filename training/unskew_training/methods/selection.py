@@ -15,7 +15,7 @@ from unskew.evaluation.responses import expected_calibration_error
 from unskew.head import Head
 from unskew.support.arrays import Array
 from unskew.support.notices import notice, progress
-from unskew_training.methods.groups import numbered
+from unskew_training.methods.groups import deal_folds, numbered
 from unskew_training.methods.residual import Freedom, fit_correction
 from unskew_training.methods.teaching import USUAL_DECAY, Lesson
 
@@ -94,7 +94,7 @@ def _select(starts: Mapping[str, Head], favoured: str, lesson: Lesson, seed: int
     if unlabelled := [label for index, label in enumerate(labels) if index not in targets]:
         notice(f"No labelled image shows {listed(unlabelled)}, so the text alone speaks for that.")
     fold_count = _FOLDS_IF_LARGE if lesson.is_large else FOLDS
-    folds = _deal(groups, seed, fold_count)
+    folds = deal_folds(groups, seed, fold_count)
     held_out: dict[Candidate, Array] = {}
 
     def validate(methods: Collection[str], freedoms: Sequence[Freedom]) -> None:
@@ -129,12 +129,6 @@ def _choose(candidates: list[Candidate], favoured: str) -> Candidate:
     usual = next(each for each in candidates if (each.method, each.freedom) == (favoured, USUAL_DECAY))
     better = [each for each in candidates if each.worst_group > usual.worst_group + _LEAD * each.standard_error]
     return min(better or [usual], key=lambda each: each.loss)
-
-
-def _deal(groups: Array, seed: int, folds: int) -> Array:
-    """Each image's fold, with every group spread evenly over them."""
-    order = np.lexsort((np.random.default_rng(seed).random(len(groups)), groups))
-    return np.argsort(order) % folds
 
 
 def _score(method: str, freedom: Freedom, logits: Array, targets: Array, groups: Array) -> Candidate:
