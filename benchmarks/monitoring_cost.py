@@ -27,10 +27,10 @@ from unskew.support.parallel import chunks
 from unskew_service.monitoring.entries import Feedback, LogEntry
 from unskew_service.monitoring.model_info import ModelInfo
 from unskew_service.monitoring.monitor import Monitor
-from unskew_service.monitoring.settings import MonitorSettings
 from unskew_service.monitoring.store import PredictionLog
 from unskew_service.monitoring.tallies import DAY
 from unskew_service.monitoring.writer import LogWriter
+from unskew_service.settings import MonitorSettings
 
 PATH = click.Path(path_type=Path)
 SCRAPES = 30

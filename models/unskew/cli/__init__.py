@@ -13,28 +13,15 @@ from unskew.version import __version__
 
 # By name, so that the core imports no other package.
 _HOMES = {
-    "audit": "unskew_training.cli.audit",
-    "benchmark": "unskew.cli.commands",
-    "classify": "unskew.cli.commands",
-    "compare": "unskew.cli.commands",
-    "draft": "unskew_training.cli.draft",
-    "evaluate": "unskew.cli.commands",
-    "explain": "unskew.cli.commands",
-    "feedback": "unskew_service.cli.feedback",
-    "fit": "unskew_training.cli.fit",
-    "label": "unskew_training.cli.label",
-    "log": "unskew_service.cli.log",
-    "package": "unskew_service.cli.package",
-    "score": "unskew_service.cli.score",
-    "serve": "unskew_service.cli.serve",
-    "suggest": "unskew_training.cli.suggest",
-    "train": "unskew_training.cli.train",
+    **dict.fromkeys(("benchmark", "classify", "compare", "evaluate", "explain"), "unskew.cli.commands"),
+    **dict.fromkeys(("audit", "draft", "fit", "label", "suggest", "train"), "unskew_training.cli"),
+    **dict.fromkeys(("feedback", "log", "package", "score", "serve"), "unskew_service.cli"),
 }
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_HOMES)
+        return sorted(_HOMES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return resolve_name(f"{_HOMES[cmd_name]}:{cmd_name}") if cmd_name in _HOMES else None

@@ -18,9 +18,8 @@ from unskew_service.inference.labels import OutputChooser
 from unskew_service.inference.runner import Runner, load_predictor
 from unskew_service.inference.sentences import SentenceCache
 from unskew_service.monitoring.monitor import Monitor
-from unskew_service.monitoring.settings import MonitorSettings
 from unskew_service.monitoring.writer import LogWriter
-from unskew_service.settings import ServiceSettings, from_environment
+from unskew_service.settings import MonitorSettings, ServiceSettings, from_environment
 
 TASK_MEANING = "A served task's name. By default, the first."
 TaskName = Annotated[str | None, Query(description=TASK_MEANING)]

@@ -19,7 +19,7 @@ from unskew_service.api.errors import documented, printable
 from unskew_service.monitoring.database import StoreError
 from unskew_service.monitoring.entries import MAX_ID_LENGTH, Feedback, FeedbackOutcome, label_all
 from unskew_service.monitoring.reports import Decisions, Mix
-from unskew_service.monitoring.settings import MAX_DAYS
+from unskew_service.settings import MAX_DAYS
 
 MAX_FEEDBACK_ITEMS = 10_000
 _HTTP_STATUS = {"unknown_id": 404, "unknown_label": 422, "invalid": 422}

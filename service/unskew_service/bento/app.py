@@ -9,7 +9,7 @@ import bentoml
 from bentoml._internal.utils.analytics import usage_stats
 from pydantic import BaseModel
 
-from unskew_service.bento.container import ServingImage, default_host
+from unskew_service.bento.package import ServingImage, default_host
 from unskew_service.bento.supervisor import supervise
 from unskew_service.bento.worker import (
     default_workers,

@@ -5,7 +5,7 @@ import socket
 
 from unskew.errors import UnskewError
 from unskew_service.settings import ServiceSettings, from_environment
-from unskew_service.supervision.state import state_folder
+from unskew_service.supervision import state_folder
 
 
 def launch() -> None:

@@ -16,12 +16,17 @@ from circus.exc import ConflictError
 
 from unskew.errors import UnskewError
 from unskew.support.notices import shown_on_stderr, warn
-from unskew_service.bento.container import CONTAINER_VARIABLE, check_store_outlives_container
+from unskew_service.bento.package import CONTAINER_VARIABLE, check_store_outlives_container
 from unskew_service.settings import ServiceSettings
-from unskew_service.supervision.preflight import run_preflight
-from unskew_service.supervision.repository import REPOSITORY_VARIABLE, ModelRepository
-from unskew_service.supervision.state import STATE_VARIABLE, state_folder
-from unskew_service.supervision.watcher import fingerprint, watch_sources
+from unskew_service.supervision import (
+    REPOSITORY_VARIABLE,
+    STATE_VARIABLE,
+    ModelRepository,
+    fingerprint,
+    run_preflight,
+    state_folder,
+    watch_sources,
+)
 
 SUPERVISOR_VARIABLE = "UNSKEW_SUPERVISOR_PID"
 SECRET_VARIABLE = "UNSKEW_WORKERS_SECRET"

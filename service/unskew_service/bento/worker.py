@@ -20,8 +20,7 @@ from unskew.support.parallel import cpu_count, feeders_for
 from unskew_service.bento.supervisor import SECRET_VARIABLE, SUPERVISOR_VARIABLE, lifetime, start_marks
 from unskew_service.limits import MIB
 from unskew_service.settings import ServiceSettings
-from unskew_service.supervision.repository import REPOSITORY_VARIABLE, ModelRepository
-from unskew_service.supervision.watcher import follow_repository, replacement_metrics
+from unskew_service.supervision import REPOSITORY_VARIABLE, ModelRepository, follow_repository, replacement_metrics
 
 if TYPE_CHECKING:
     from unskew_service.api.context import ServiceContext

@@ -22,7 +22,7 @@ from unskew.support.parallel import chunks
 from unskew_service.monitoring.entries import FeedbackOutcome, label_all
 from unskew_service.monitoring.export import AS_EXPORTED, ID_AS_TEXT, ID_PREFIX, feedback_text
 from unskew_service.monitoring.model_info import models_of_task
-from unskew_service.monitoring.spool import caught_up_log
+from unskew_service.monitoring.writer import caught_up_log
 
 # One transaction each, which must end within the store's timeout.
 _ROWS_A_BATCH = 500

@@ -14,10 +14,9 @@ from unskew_service.monitoring.entries import ConflictError, Feedback, FeedbackO
 from unskew_service.monitoring.gauges import exposition
 from unskew_service.monitoring.model_info import ModelInfo
 from unskew_service.monitoring.reports import LiveReport, live_report
-from unskew_service.monitoring.settings import MonitorSettings
-from unskew_service.monitoring.spool import UNLOGGED
 from unskew_service.monitoring.store import PredictionLog
-from unskew_service.monitoring.writer import LogWriter
+from unskew_service.monitoring.writer import UNLOGGED, LogWriter
+from unskew_service.settings import MonitorSettings
 
 
 def prepare_store(settings: MonitorSettings, bundle: Bundle) -> str:

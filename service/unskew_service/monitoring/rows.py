@@ -13,10 +13,9 @@ from unskew.errors import listed
 from unskew.output import NONE_OF_THESE, Prediction
 from unskew.support.arrays import Array
 from unskew.support.names import fold
-from unskew_service.monitoring.database import upsert
+from unskew_service.monitoring.database import attribute_slots, predictions, tallies, upsert
 from unskew_service.monitoring.entries import Feedback, FeedbackOutcome, LogEntry
 from unskew_service.monitoring.model_info import ModelInfo
-from unskew_service.monitoring.schema import attribute_slots, predictions, tallies
 from unskew_service.monitoring.tallies import Row
 
 # Callers may send any attribute, and each group is a series for Prometheus to keep.

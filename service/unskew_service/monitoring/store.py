@@ -15,7 +15,7 @@ from unskew.evaluation.groups import GroupCounts
 from unskew.output import Prediction
 from unskew.support.parallel import chunks
 from unskew_service.monitoring import tallies
-from unskew_service.monitoring.database import Database, StoreError, upsert
+from unskew_service.monitoring.database import Database, StoreError, attribute_slots, models, predictions, upsert
 from unskew_service.monitoring.entries import Feedback, FeedbackOutcome, LogEntry
 from unskew_service.monitoring.model_info import ModelInfo, are_one_task, named_tasks
 from unskew_service.monitoring.rows import (
@@ -29,7 +29,6 @@ from unskew_service.monitoring.rows import (
     new_row,
     record_of,
 )
-from unskew_service.monitoring.schema import attribute_slots, models, predictions
 from unskew_service.monitoring.tallies import DAY, OUTSIDERS, TRAFFIC, Row
 
 # Enough to make a round trip worth it, and few enough for other writers not to wait long.

@@ -13,9 +13,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from unskew.evaluation.groups import COUNT_NAMES, GroupCounts, Outcome
-from unskew_service.monitoring.database import upsert
+from unskew_service.monitoring.database import inferred_counts, predictions, tallies, upsert
 from unskew_service.monitoring.entries import LogEntry
-from unskew_service.monitoring.schema import inferred_counts, predictions, tallies
 
 HOUR, DAY = 3600, 86400
 # Tallies of these kinds count answers, and images that feedback put in no class. The other kinds count true labels,

@@ -14,11 +14,10 @@ from unskew.support.files import write_spreadsheet
 from unskew.support.notices import notice, progress, warn
 from unskew_service.monitoring.entries import LogEntry, checked_attribute
 from unskew_service.monitoring.model_info import ModelInfo
-from unskew_service.monitoring.settings import MonitorSettings
 from unskew_service.monitoring.store import PredictionLog
 from unskew_service.scoring.folder import ScoreFolder, ScoringJob
 from unskew_service.scoring.groups import TrueGroups
-from unskew_service.settings import from_environment
+from unskew_service.settings import MonitorSettings, from_environment
 
 _COLUMNS = ("prediction_id", "image_sha256", "label", "scores", "plain_label", "plain_scores", "attribute")
 

@@ -15,7 +15,7 @@ from unskew.runtime.onnxruntime import cuda_is_installed
 from unskew.support.parallel import cpu_count
 from unskew_service.bento.worker import gpu_count, gpu_of_worker
 from unskew_service.settings import ServiceSettings, from_environment
-from unskew_service.supervision.state import STATE_VARIABLE, state_folder
+from unskew_service.supervision import STATE_VARIABLE, state_folder
 
 
 def classify_on_new_connections(server, count):

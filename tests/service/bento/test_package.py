@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 from rig.absent import without
 from tests.service.calls import KEY, PHOTO
 from unskew import Classifier, UnskewError
-from unskew_service.bento import container
+from unskew_service.bento import package
 
 ROOT = Path(__file__).parents[3]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -123,12 +123,12 @@ def test_a_container_does_not_start_with_a_log_that_would_be_lost_with_it(monkey
     monkeypatch.setenv("BENTOML_CONTAINERIZED", "true")
     monkeypatch.delenv("UNSKEW_STORE", raising=False)
     with pytest.raises(UnskewError, match="would be lost with this container; set UNSKEW_STORE"):
-        container.check_store_outlives_container()
+        package.check_store_outlives_container()
     mounts.add(tmp_path)
-    container.check_store_outlives_container()
+    package.check_store_outlives_container()
     assert caplog.text == ""
     monkeypatch.setenv("UNSKEW_STORE", "sqlite:////data/log.db")
-    container.check_store_outlives_container()
+    package.check_store_outlives_container()
     assert "would be lost with this container" in caplog.text
 
 
@@ -137,7 +137,7 @@ def test_an_int8_only_bundle_is_not_packaged_for_a_gpu(unskew, fit_tiny):
 
 
 def test_an_installed_wheel_and_a_checkout_ask_for_the_same_packages(monkeypatch, tmp_path):
-    from_checkout = container.serving_requirements(gpu=False)
+    from_checkout = package.serving_requirements(gpu=False)
     assert names(from_checkout) == names(SERVING)
     optional = [
         f"{line}{' and' if ';' in line else ';'} extra == '{extra}'"
@@ -147,5 +147,5 @@ def test_an_installed_wheel_and_a_checkout_ask_for_the_same_packages(monkeypatch
     (info := tmp_path / "unskew-1.dist-info").mkdir()
     (info / "METADATA").write_text("".join(f"Requires-Dist: {line}\n" for line in PROJECT["dependencies"] + optional))
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(container, "_CHECKOUT_PROJECT", tmp_path / "pyproject.toml")
-    assert sorted(container.serving_requirements(gpu=False)) == sorted(from_checkout)
+    monkeypatch.setattr(package, "_CHECKOUT_PROJECT", tmp_path / "pyproject.toml")
+    assert sorted(package.serving_requirements(gpu=False)) == sorted(from_checkout)

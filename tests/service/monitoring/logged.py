@@ -5,7 +5,7 @@ import time
 from prometheus_client.parser import text_string_to_metric_families
 
 from unskew.output import Prediction
-from unskew_service.monitoring import schema
+from unskew_service.monitoring.database import metadata
 from unskew_service.monitoring.entries import LogEntry
 from unskew_service.monitoring.gauges import exposition
 from unskew_service.monitoring.model_info import ModelInfo
@@ -54,7 +54,7 @@ def counts(document):
 def dump(log):
     """Every row of every table, as text."""
     with log.database.transaction() as connection:
-        return repr([connection.execute(table.select()).all() for table in schema.metadata.sorted_tables])
+        return repr([connection.execute(table.select()).all() for table in metadata.sorted_tables])
 
 
 def gauge(live, name, *keys):

@@ -26,9 +26,9 @@ from unskew.predictor import Predictor
 from unskew_service.monitoring.database import StoreError
 from unskew_service.monitoring.entries import Feedback
 from unskew_service.monitoring.monitor import Monitor, gauges_of, prepare_store
-from unskew_service.monitoring.settings import MonitorSettings
 from unskew_service.monitoring.store import PredictionLog
 from unskew_service.monitoring.writer import LogWriter
+from unskew_service.settings import MonitorSettings
 
 IMAGE = tiny.encoded(tiny.noise_image(0))
 KILLED_WORKER = """
@@ -36,7 +36,7 @@ import dataclasses, os, signal, sys
 import numpy as np
 from tests.service.monitoring.logged import MODEL, entry
 from unskew_service.monitoring.writer import LogWriter
-from unskew_service.monitoring.settings import MonitorSettings
+from unskew_service.settings import MonitorSettings
 
 writer = LogWriter(sys.argv[1], MonitorSettings(store_timeout=0.5))
 writer.add(MODEL, [dataclasses.replace(entry("patient-4711"), embedding=np.array([1, 2]))]).result()

@@ -15,8 +15,7 @@ from tests.service.monitoring.logged import MODEL, counts, dump, entry, report
 from unskew.errors import UnskewError
 from unskew.evaluation.metrics import report_answers
 from unskew.output import DECISIONS, Prediction
-from unskew_service.monitoring import schema
-from unskew_service.monitoring.database import NewerStoreError
+from unskew_service.monitoring.database import NewerStoreError, metadata
 from unskew_service.monitoring.entries import Feedback
 from unskew_service.monitoring.rows import MAX_EXTRA_VALUES, OTHER
 from unskew_service.monitoring.store import PredictionLog
@@ -140,7 +139,7 @@ def test_made_up_attributes_share_one_group_and_never_crowd_out_the_tasks(log):
 def test_the_migrations_build_the_schema_that_the_code_uses(log):
     with log.database.transaction() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": "unskew_schema_version"})
-        assert compare_metadata(context, schema.metadata) == []
+        assert compare_metadata(context, metadata) == []
 
 
 def copy_release(store, version):

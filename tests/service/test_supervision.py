@@ -15,7 +15,7 @@ from unskew.bundle import Bundle
 from unskew.errors import UnskewError
 from unskew_service.api.context import ServiceContext
 from unskew_service.settings import ServiceSettings
-from unskew_service.supervision.repository import ModelRepository, open_together
+from unskew_service.supervision import ModelRepository, open_together
 
 PETS = 'name: My "pets"\nclasses: [cat, dog, eel]'
 NAME = 'My "pets"'
