@@ -9,9 +9,8 @@ from benchmarks.audit.cases import NAMES, biased, skewed_heads
 from benchmarks.audit.resnet import fine_tuned
 from unskew.classifier import predictor_of
 from unskew.data.datasets import load_dataset
-from unskew_training.audit.heatmaps import served_heatmaps
 from unskew_training.audit.subject import checkpoint_subject
-from unskew_training.audit.vig import Masking
+from unskew_training.audit.vig import Masking, served_heatmaps
 from unskew_training.methods.steps import plain
 
 # Each image costs up to four passes of the encoder for each way, and a caption fifty.

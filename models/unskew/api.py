@@ -90,7 +90,7 @@ def compare(
     """
     from unskew.evaluation.comparison import compare_answers
     from unskew.evaluation.feedback import is_store
-    from unskew.evaluation.release_gate import on_images, on_log
+    from unskew.evaluation.paired_answers import on_images, on_log
 
     retired = [retire] if isinstance(retire, str) else retire
     if not is_store(data):

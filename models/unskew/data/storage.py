@@ -106,8 +106,8 @@ class Skipped:
         kinds = {f"file(s) that are hidden or not {wanted}": self._files, "hidden or system folder(s)": self._folders}
         return " and ".join(f"{each.total():,} {kind} ({_counted(each)})" for kind, each in kinds.items() if each)
 
-    def report(self, where: str, wanted: str = "images") -> None:
-        if described := self.describe(wanted):
+    def report(self, where: str) -> None:
+        if described := self.describe():
             notice(f"{where}: skipped {described}.")
 
 

@@ -1,17 +1,11 @@
 """Rendering self-contained HTML and Markdown pages. Everything a user wrote is escaped."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from unskew.evaluation.metrics import percent
-from unskew.support.files import write_text
-
-
-def write_page(target: Path, package: str, template: str, **values: Any) -> None:
-    write_text(target, render_page(package, template, **values))
 
 
 def render_page(package: str, template: str, **values: Any) -> str:

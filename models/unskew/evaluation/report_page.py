@@ -12,12 +12,13 @@ from unskew.data.datasets import Dataset
 from unskew.data.images import data_url, decode
 from unskew.evaluation.card import how_made
 from unskew.evaluation.metrics import report_counts
-from unskew.evaluation.pages import write_page
+from unskew.evaluation.pages import render_page
 from unskew.evaluation.report import Evaluation
 from unskew.evaluation.samples import Responses
 from unskew.heatmaps import Explainer, overlay
 from unskew.predictor import Predictor
 from unskew.support.arrays import Array
+from unskew.support.files import write_text
 from unskew.support.notices import progress
 
 # These bound the size of the page.
@@ -124,8 +125,7 @@ def write_evaluation_page(target: Path, predictor: Predictor, dataset: Dataset, 
     now, before = evaluation.main.responses, evaluation.plain.responses if evaluation.plain else None
     of_classes = (result and result.counts.by_class() for result in (evaluation.main, evaluation.plain))
     by_class = [counts and report_counts(labels, counts.total, counts.correct) for counts in of_classes]
-    write_page(
-        target,
+    page = render_page(
         "unskew.evaluation",
         "evaluation.html",
         manifest=predictor.bundle.manifest,
@@ -139,3 +139,4 @@ def write_evaluation_page(target: Path, predictor: Predictor, dataset: Dataset, 
         mended=before and pictures.gallery(now.is_right & ~before.is_right),
         broken=before and pictures.gallery(~now.is_right & before.is_right),
     )
+    write_text(target, page)

@@ -92,6 +92,12 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def sha256_of_folder(folder: Path) -> str:
+    """Of the files directly in it, in the order of their names."""
+    digests = (sha256_of(file) for file in sorted(folder.iterdir()) if file.is_file())
+    return hashlib.sha256("".join(digests).encode()).hexdigest()
+
+
 @contextmanager
 def staged(target: Path) -> Iterator[Path]:
     """Yield a path beside `target` to write a file or folder at. It becomes `target` only if the block succeeds."""

@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from unskew.bundle import Bundle
 from unskew.errors import UnskewError, listed
 from unskew.manifest import Reference
-from unskew.predictor import Answer, Predictor
+from unskew.predictor import Predictor
 from unskew_service.monitoring.database import NewerStoreError, StoreError
 from unskew_service.monitoring.entries import ConflictError, Feedback, FeedbackOutcome, LogEntry, make_entry
 from unskew_service.monitoring.gauges import exposition
@@ -49,31 +50,12 @@ class Monitor:
         self.settings, self.writer = settings, writer
         self._bundle = predictor.bundle
         self.model = ModelInfo.of(self._bundle, settings.infer_attribute)
-        self._graph = predictor.image_encoder.name if settings.log_embeddings else None
+        graph = predictor.image_encoder.name if settings.log_embeddings else None
         self._infers = settings.infer_attribute is not False
+        self.entry = partial(make_entry, self._bundle, infer_attribute=self._infers, graph=graph)
         # From zero, so that Prometheus sees the first loss as an increase.
         UNLOGGED.labels(self.model.task)
         writer.serve(self.model)
-
-    def entry(
-        self,
-        answer: Answer,
-        image_sha256: str,
-        *,
-        id: str | None = None,
-        attribute: str | None = None,
-        other_labels: bool = False,
-    ) -> LogEntry:
-        return make_entry(
-            self._bundle,
-            answer,
-            image_sha256,
-            id=id,
-            attribute=attribute,
-            other_labels=other_labels,
-            infer_attribute=self._infers,
-            graph=self._graph,
-        )
 
     async def record(self, entries: Sequence[LogEntry]) -> list[LogEntry | ConflictError]:
         """Log entries durably, and return those to reply with: for an id that was seen before, the first."""

@@ -58,14 +58,13 @@ def score(
         _check_csv_file(Path(csv), location, locations, force)
 
     from unskew.classifier import bundle_of
-    from unskew_service.scoring.engines import Engine, LocalEngine
+    from unskew_service.scoring.engines import LocalEngine, RayEngine, score_parts
     from unskew_service.scoring.export import check_store, export_csv, log_answers
     from unskew_service.scoring.folder import RowOptions, ScoreFolder
     from unskew_service.scoring.groups import column_to_group_by, kind_to_infer
     from unskew_service.scoring.inputs import list_inputs
-    from unskew_service.scoring.job import prepare, score_parts
-    from unskew_service.scoring.ray_engine import RayEngine
-    from unskew_service.scoring.storage import remote_errors
+    from unskew_service.scoring.locations import remote_errors
+    from unskew_service.scoring.resume import plan_or_resume
     from unskew_service.scoring.summary import ScoringSummary
 
     if store:
@@ -77,12 +76,12 @@ def score(
         with list_inputs(inputs, task, columns) as listing:
             column = column_to_group_by(task, group_by, listing.columns)
             # After the inputs have opened, so that bad ones are refused before a model is loaded.
-            runner: Engine = (
+            runner = (
                 RayEngine(bundle, device, workers, ray_address)
                 if engine == "ray"
                 else LocalEngine(model, bundle, device, workers)
             )
-            job, parts = prepare(
+            job, parts = plan_or_resume(
                 folder, listing, options, part_size=part_size, retry_errors=retry_errors, update=update, force=force
             )
         run = score_parts(runner, folder, job, parts, listing.held)

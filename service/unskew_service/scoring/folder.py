@@ -19,7 +19,7 @@ from unskew.data.storage import is_url
 from unskew.errors import UnskewError, describe_invalid, first_line, listed
 from unskew.support.names import fold
 from unskew_service.scoring.inputs import Kind
-from unskew_service.scoring.storage import absolute, locate
+from unskew_service.scoring.locations import absolute, locate
 
 FORMAT_VERSION = 2
 _OBJECT_STORES = ("s3://", "s3a://", "gs://", "gcs://", "abfs://", "az://")

@@ -13,8 +13,8 @@ from unskew.support.notices import warn
 from unskew.task import BY_CLASS, Task
 from unskew_service.scoring.folder import ScoreFolder, ScoringJob, carried_column
 from unskew_service.scoring.inputs import roles_of
+from unskew_service.scoring.locations import STORAGE
 from unskew_service.scoring.plan import planned_columns, planned_entries
-from unskew_service.scoring.storage import STORAGE
 
 _MAX_UNKNOWN_SHOWN = 5
 

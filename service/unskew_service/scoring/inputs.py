@@ -28,8 +28,7 @@ from unskew.data.values import Vocabulary
 from unskew.errors import ImageError, UnskewError
 from unskew.support.notices import notice
 from unskew.task import Task
-from unskew_service.scoring.shards import SAMPLE_COLUMNS
-from unskew_service.scoring.storage import (
+from unskew_service.scoring.locations import (
     NO_STAMP,
     STORAGE,
     absolute,
@@ -40,6 +39,7 @@ from unskew_service.scoring.storage import (
     remote_nodes,
     stamp_of,
 )
+from unskew_service.scoring.shards import SAMPLE_COLUMNS
 
 Held = Mapping[str, HeldImage]
 Kind = Literal["images", "shards"]

@@ -13,24 +13,29 @@ from unskew.data.storage import printable
 from unskew.errors import UnskewError
 from unskew.support.notices import notice, progress
 from unskew.support.parallel import chunks
-from unskew_service.scoring.changes import PlanIndex, PlannedFile, compared, digests_of, planned_inputs
 from unskew_service.scoring.folder import RowOptions, ScoreFolder, ScoringJob
 from unskew_service.scoring.inputs import InputFile, Listing, roles_of
+from unskew_service.scoring.locations import NO_STAMP, has_vanished, says_missing
 from unskew_service.scoring.plan import (
+    PlanIndex,
+    PlannedFile,
     as_plan,
+    compared,
+    digests_of,
+    plan_job,
     planned_columns,
     planned_entries,
+    planned_inputs,
     remove_entries,
     replace_entries,
     with_more_parts,
 )
-from unskew_service.scoring.storage import NO_STAMP, has_vanished, says_missing
 
 # The inputs that are in memory at once.
 _CHUNK_SIZE = 4096
 
 
-def resume_job(
+def plan_or_resume(
     folder: ScoreFolder,
     listing: Listing,
     options: RowOptions,
@@ -38,8 +43,13 @@ def resume_job(
     part_size: int | None,
     retry_errors: bool,
     update: bool,
+    force: bool,
 ) -> tuple[ScoringJob, list[int]]:
-    """Check that the folder's job is the one asked for. Return it, and the parts that are still to do."""
+    """Return the job and the parts that are still to do. The folder's own job must be the one that is asked for."""
+    # With no finished part there is nothing to mix with.
+    if force or not folder.finished():
+        planned = plan_job(folder, listing, options, part_size, update=update)
+        return planned, list(range(len(planned.weights)))
     job = folder.read_job()
     if job is None:
         raise _refusal(folder, "by a job whose record, _job/job.json, is gone")
@@ -55,7 +65,9 @@ def resume_job(
         longer = longer.model_copy(update={"is_in_order": False})
         folder.write_job(longer)
     revision.report()
-    return longer, [*sorted(revision.pending), *range(len(job.weights), len(longer.weights))]
+    pending = [*sorted(revision.pending), *range(len(job.weights), len(longer.weights))]
+    notice(f"Resuming: {len(pending):,} of {len(longer.weights):,} parts are still to do.")
+    return longer, pending
 
 
 class _PlanUpdate:

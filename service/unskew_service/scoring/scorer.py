@@ -16,9 +16,9 @@ from unskew.predictor import Answer, Predictor
 from unskew.support.parallel import ordered_map
 from unskew_service.scoring.folder import ScoreFolder, ScoringJob, carried_names, output_schema
 from unskew_service.scoring.inputs import Held, InputFile, digest_of
+from unskew_service.scoring.locations import READERS, read_image, says_missing
 from unskew_service.scoring.plan import planned_columns, planned_entries, replace_entries
 from unskew_service.scoring.shards import read_shard
-from unskew_service.scoring.storage import READERS, read_image, says_missing
 
 
 class WorkDone(NamedTuple):

@@ -20,7 +20,7 @@ from unskew.data.sources import check_byte_count
 from unskew.data.storage import is_passed_over, printable
 from unskew.data.values import cell_text
 from unskew.errors import ImageError, UnskewError
-from unskew_service.scoring.storage import cause_of, locate
+from unskew_service.scoring.locations import cause_of, locate
 
 SAMPLE_COLUMNS = pa.schema([(name, pa.string()) for name in ("key", "label", "attribute", "txt", "json")])
 _JSON_KEYS = ("label", "attribute")

@@ -17,9 +17,9 @@ from unskew.evaluation.groups import GroupCounts, Outcome, assign_groups
 from unskew.evaluation.metrics import ReportPair, percent, with_decisions
 from unskew.output import DECISIONS
 from unskew.results import Result
+from unskew_service.scoring.engines import RunTotals
 from unskew_service.scoring.folder import ScoreFolder, ScoringJob
 from unskew_service.scoring.groups import TrueGroups
-from unskew_service.scoring.job import RunTotals
 
 # Of each table in the text, so that the summary fits a screen.
 _MAX_LINES = 20

@@ -12,7 +12,7 @@ from s3fs import S3FileSystem
 from tests.service.scoring.helpers import jpeg, rows_of, save_shard
 from unskew import Classifier, UnskewError
 from unskew_service.scoring.folder import ScoreFolder
-from unskew_service.scoring.storage import read_image
+from unskew_service.scoring.locations import read_image
 
 
 @pytest.fixture(scope="module")

@@ -4,9 +4,8 @@ import pytest
 from PIL import Image
 
 from unskew.runtime.encoders import ImageEncoder
-from unskew_training.audit import facts, grad_cam, significance
-from unskew_training.audit.heatmaps import HeatmapSource
-from unskew_training.audit.vig import Masking
+from unskew_training.audit import mixtures, networks, significance
+from unskew_training.audit.vig import HeatmapSource, Masking
 from unskew_training.backbones.source import resolve
 
 
@@ -98,7 +97,7 @@ def test_a_bundle_without_heatmaps_is_audited_without_vig(audit, biased_bundle, 
 
 
 def test_facts_takes_an_amplified_bundle(audit, biased_bundle, planted, monkeypatch):
-    monkeypatch.delattr("unskew_training.audit.facts.amplify")
+    monkeypatch.delattr("unskew_training.audit.mixtures.amplify")
     found, _ = audit(biased_bundle(), planted / "groups.csv", "--method", "facts", "--amplified", biased_bundle())
     assert found["precision_at_10"]["mean"] == {"facts": 1}
 
@@ -127,11 +126,11 @@ def test_vig_and_facts_share_one_amplified_fit_and_one_backbone(
 ):
     # The bundle does not record the folder that its encoder came from.
     monkeypatch.setattr("unskew_training.audit.subject.resolve", lambda _: resolve(tiny_encoder))
-    fits, amplify = [], facts.amplify
-    monkeypatch.setattr(facts, "amplify", lambda *given: fits.append(1) or amplify(*given))
-    backbones, heatmaps = [], grad_cam.grad_cam_heatmaps
+    fits, amplify = [], mixtures.amplify
+    monkeypatch.setattr(mixtures, "amplify", lambda *given: fits.append(1) or amplify(*given))
+    backbones, heatmaps = [], networks.grad_cam_heatmaps
     monkeypatch.setattr(
-        grad_cam, "grad_cam_heatmaps", lambda *given, **more: backbones.append(given[0]) or heatmaps(*given, **more)
+        networks, "grad_cam_heatmaps", lambda *given, **more: backbones.append(given[0]) or heatmaps(*given, **more)
     )
     monkeypatch.setattr(significance, "SHUFFLES", 1)
     flags = ["--vig", "--cam", "hirescam", "--sample", 20, "--method", "facts"]

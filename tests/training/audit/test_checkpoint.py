@@ -9,8 +9,7 @@ from torchvision import models
 import unskew
 from rig import tiny
 from unskew.head import Head
-from unskew_training.audit.checkpoint import load_checkpoint
-from unskew_training.audit.grad_cam import grad_cam_heatmaps
+from unskew_training.audit.networks import grad_cam_heatmaps, load_checkpoint
 
 
 @pytest.fixture(scope="module")

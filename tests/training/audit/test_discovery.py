@@ -7,10 +7,17 @@ from sklearn.mixture import GaussianMixture
 from unskew.support.arrays import unit
 from unskew_training.audit.captions import caption_keywords
 from unskew_training.audit.concepts import Lexicon, clip_scores
-from unskew_training.audit.domino import Domino
-from unskew_training.audit.facts import Facts, amplified_head, amplify, linear_amplifier
 from unskew_training.audit.graded_answers import GradedAnswers, choose_sample
-from unskew_training.audit.mixture import appearance_term, fit_mixture, principal_components
+from unskew_training.audit.mixtures import (
+    Domino,
+    Facts,
+    amplified_head,
+    amplify,
+    appearance_term,
+    fit_mixture,
+    linear_amplifier,
+    principal_components,
+)
 from unskew_training.audit.significance import bar_to_beat, cluster_strengths
 
 

@@ -11,8 +11,8 @@ from unskew.data.examples import Example
 from unskew.errors import UnskewError
 from unskew.head import Head
 from unskew.runtime.preprocessing import Preprocessing
-from unskew_training.audit.grad_cam import grad_cam_heatmaps
 from unskew_training.audit.ground_truth import mask_overlap
+from unskew_training.audit.networks import grad_cam_heatmaps
 from unskew_training.audit.vig import Masking, view
 from unskew_training.backbones.backbone import Backbone, Tap, Tower
 

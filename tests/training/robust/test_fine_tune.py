@@ -10,10 +10,8 @@ import torch
 
 from unskew import train
 from unskew.bundle import Bundle
-from unskew_training.robust.checkpoint import Checkpoint, Journal
-from unskew_training.robust.hyperparameters import FOR_A_NETWORK
 from unskew_training.robust.loop import LabelledFeed, Trainable
-from unskew_training.robust.search import GridSearch
+from unskew_training.robust.search import FOR_A_NETWORK, Checkpoint, GridSearch, Journal
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +104,7 @@ def test_a_checkpoint_of_the_first_format_goes_on_with_the_images_that_it_began_
         sizes = {"image_size": 64, "epochs": 1, "weight_decay": 0.01, "out": tmp_path / "model"}
         train(tiny_bundle, biased / "val.csv", val=biased / "val.csv", backbone=tiny_network, **sizes)
 
-    monkeypatch.setattr("unskew_training.robust.network.Network.embed", _kill)
+    monkeypatch.setattr("unskew_training.robust.models.Network.embed", _kill)
     first = Checkpoint(Journal(version=1), tmp_path / "model.checkpoint")
     with monkeypatch.context() as patch:
         patch.setattr(Checkpoint, "beside", lambda _: first)

@@ -4,11 +4,9 @@ import torch
 
 from unskew.errors import UnskewError
 from unskew.head import Head
-from unskew_training.robust.hyperparameters import GridPoint, for_a_head
-from unskew_training.robust.loop import LabelledFeed, Trainable, Trainer
-from unskew_training.robust.objectives import GroupDROLoss, Objective
-from unskew_training.robust.residual_layer import ResidualLayer
-from unskew_training.robust.search import GridSearch
+from unskew_training.robust.loop import GroupDROLoss, LabelledFeed, Objective, Trainable, Trainer
+from unskew_training.robust.models import ResidualLayer
+from unskew_training.robust.search import GridPoint, GridSearch, for_a_head
 
 
 def planted(sizes, seed):

@@ -14,7 +14,7 @@ from unskew_training.audit.concepts import ConceptScores, clip_scores
 from unskew_training.audit.evidence import AuditEvidence
 from unskew_training.audit.findings import Discovery, HeldOut, Keyword
 from unskew_training.audit.graded_answers import MIN_IMAGES, GradedAnswers
-from unskew_training.audit.mixture import Cluster
+from unskew_training.audit.mixtures import Cluster
 from unskew_training.audit.significance import bar_to_beat, excess, held_out_gap, measured
 from unskew_training.methods.groups import deal_folds
 
@@ -145,7 +145,7 @@ class WordScan:
         self._classes = {label: _scanned(concepts, graded.rows(label)) for label in graded.audited}
 
     def strengths(self, graded: GradedAnswers) -> Array:
-        """(audited classes, words), in standard errors. AuditEvidence counts for more where there were fewer tries."""
+        """(audited classes, words), in standard errors. Evidence counts for more where there were fewer tries."""
         own, pooled, total = [], np.zeros((len(_SHARES) + 1, len(self._concepts.kept))), 0.0
         for label, scan in self._classes.items():
             wrong = graded.wrong[scan.rows]

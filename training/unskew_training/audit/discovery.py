@@ -10,13 +10,11 @@ from unskew.evaluation.samples import Sample
 from unskew.output import Output
 from unskew_training.audit.b2t import discover_keywords
 from unskew_training.audit.causes import find_causes
-from unskew_training.audit.domino import Domino
 from unskew_training.audit.evidence import AuditEvidence
-from unskew_training.audit.facts import Amplifier, Facts, amplified_head, linear_amplifier
 from unskew_training.audit.findings import ClassResult, Discovery, Findings, Overlap, UsedSettings
 from unskew_training.audit.graded_answers import GradedAnswers
 from unskew_training.audit.ground_truth import mask_overlap, precision_at_10
-from unskew_training.audit.mixture import Cluster
+from unskew_training.audit.mixtures import Amplifier, Cluster, Domino, Facts, amplified_head, linear_amplifier
 from unskew_training.audit.significance import (
     SHUFFLES,
     bar_to_beat,

@@ -15,11 +15,10 @@ from unskew_training.audit.captions import Captioner, caption_keywords
 from unskew_training.audit.concepts import ConceptScores, Lexicon, Subtypes, find_subtypes, suspects
 from unskew_training.audit.findings import Slice
 from unskew_training.audit.graded_answers import GradedAnswers, choose_sample
-from unskew_training.audit.heatmaps import HeatmapSource
-from unskew_training.audit.mixture import Cluster
+from unskew_training.audit.mixtures import Cluster
 from unskew_training.audit.settings import AuditSettings
 from unskew_training.audit.subject import AmplifiedModel, Subject
-from unskew_training.audit.vig import Masking, view
+from unskew_training.audit.vig import HeatmapSource, Masking, view
 from unskew_training.methods.scenes import show_people
 
 # The masked pass costs as much an image as the first, and right answers are plentiful and alike.

@@ -16,7 +16,7 @@ from unskew.support.arrays import Array, unit
 from unskew.support.notices import progress
 from unskew_training.audit.findings import HeldOut
 from unskew_training.audit.graded_answers import MIN_ERRORS, GradedAnswers
-from unskew_training.audit.mixture import Cluster
+from unskew_training.audit.mixtures import Cluster
 
 # Random errors then pass once in 50 audits for each method, and as often again for each shuffle that may exceed.
 SHUFFLES = 49

@@ -24,7 +24,7 @@ from unskew.support.files import sha256_of
 from unskew.support.notices import notice, warn
 from unskew.task import Task
 from unskew.task_sources import task_of
-from unskew_training.audit.heatmaps import HeatmapSource, embed_and_map, served_heatmaps
+from unskew_training.audit.vig import HeatmapSource, embed_and_map, served_heatmaps
 from unskew_training.backbones.source import is_commit, resolve
 from unskew_training.defaults import ENCODER
 
@@ -141,7 +141,7 @@ def _bundle_subject(
 
 def _grad_cam_of(bundle: Bundle, cam: str | None, encoder: str | None, device: str) -> Callable[[Head], HeatmapSource]:
     """Loads the torch weights that the bundle was made from, once for all the heads that are mapped."""
-    from unskew_training.audit.grad_cam import grad_cam_heatmaps
+    from unskew_training.audit.networks import grad_cam_heatmaps
     from unskew_training.backbones.loader import load_backbone
 
     info = bundle.encoder.info
@@ -174,8 +174,7 @@ def checkpoint_subject(spec: str, read: DataReader, classes: list[str] | None, c
         task = task_of(sorted(set(dataset.labels)), dataset.name)
         notice(f"Taking the checkpoint's outputs as {', '.join(task.labels)}; --classes gives another order.")
 
-    from unskew_training.audit.checkpoint import checkpoint_logits, load_checkpoint
-    from unskew_training.audit.grad_cam import grad_cam_heatmaps
+    from unskew_training.audit.networks import checkpoint_logits, grad_cam_heatmaps, load_checkpoint
     from unskew_training.backbones.backbone import torch_device
 
     count, device = len(task.labels), torch_device(device)

@@ -1,6 +1,5 @@
 """Where a model comes from: which exact weights its name stands for, and calling its library. Imports no torch."""
 
-import hashlib
 import json
 import logging
 import sys
@@ -15,7 +14,7 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
 from unskew.errors import UnskewError, first_line
-from unskew.support.files import sha256_of
+from unskew.support.files import sha256_of, sha256_of_folder
 
 _CHATTY = ("huggingface_hub", "transformers", "open_clip", "timm", "torch.onnx", "onnxscript", "onnx_ir")
 
@@ -53,7 +52,7 @@ def resolve(spec: str) -> Source:
     folder = Path(rest).expanduser()
     if folder.is_dir():
         location = str(folder) if library == "hf" else f"local-dir:{folder}"
-        return Source(library, location, f"{library}:{folder.resolve().name}", _folder_revision(folder))
+        return Source(library, location, f"{library}:{folder.resolve().name}", sha256_of_folder(folder))
     if rest.startswith(("/", ".", "~")) and not folder.exists():
         raise UnskewError(f"{spec}: there is no such folder")
     if library == "hf":
@@ -107,11 +106,6 @@ def _hub_file(repository: str, file: str, revision: str) -> Path:
     except Exception as error:  # The hub client raises HTTP, validation and OS errors alike.
         name = f"{repository}@{revision}" if revision else repository
         raise UnskewError(f"{name}: neither a folder nor a model that downloads: {first_line(error)}") from error
-
-
-def _folder_revision(folder: Path) -> str:
-    hashes = [sha256_of(file) for file in sorted(folder.iterdir()) if file.is_file()]
-    return hashlib.sha256("".join(hashes).encode()).hexdigest()
 
 
 @contextmanager

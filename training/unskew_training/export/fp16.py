@@ -10,8 +10,7 @@ from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST, convert_floa
 from onnxruntime.transformers.onnx_model import OnnxModel
 
 from unskew.support.arrays import Array
-from unskew_training.export.graphs import Nodes, consumers, floats, fuse_attention, options_of, set_nodes
-from unskew_training.export.layers import observe
+from unskew_training.export.graphs import Nodes, consumers, floats, fuse_attention, observe, options_of, set_nodes
 
 _KEPT_IN_FP32 = ["LayerNormalization", "Softmax", "ReduceMean", "ReduceSum", "ReduceL2", "Pow", "Sqrt"]
 _MIN_NARROWED_SIZE = 4096

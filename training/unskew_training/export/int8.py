@@ -20,15 +20,19 @@ from unskew.support.arrays import Array
 from unskew_training.export.fp16 import widen_weights
 from unskew_training.export.graphs import (
     RUNTIME_DOMAIN,
+    Activity,
+    Linear,
     Nodes,
+    as_linear,
     consumers,
     floats,
     fuse_attention,
     keep_only,
+    observe,
     options_of,
+    rounded,
     set_nodes,
 )
-from unskew_training.export.layers import Activity, Linear, as_linear, observe, rounded
 
 # A layer that sees only the pooled vector costs next to nothing, and has no other tokens to average its error out.
 _MIN_TOKENS = 4

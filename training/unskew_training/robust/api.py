@@ -91,10 +91,9 @@ def train(
     from unskew_training.backbones.backbone import torch_device
     from unskew_training.fit.keywords import Words
     from unskew_training.fit.prompt_selection import read_audit
-    from unskew_training.robust.checkpoint import Checkpoint
     from unskew_training.robust.groups import GroupFinder
-    from unskew_training.robust.hyperparameters import FOR_A_NETWORK, for_a_head
-    from unskew_training.robust.network import ImageCheck, load_network
+    from unskew_training.robust.models import ImageCheck, load_network
+    from unskew_training.robust.search import FOR_A_NETWORK, Checkpoint, for_a_head
     from unskew_training.robust.training import Training, TrainingReport, fine_tune, train_head
 
     words = Words({}, {}, {}) if keywords is None else read_audit(keywords, task)[0]

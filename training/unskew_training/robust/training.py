@@ -25,13 +25,10 @@ from unskew.support.notices import notice
 from unskew_training.export.bundle_writer import write_bundle
 from unskew_training.fit.job import reference_mix
 from unskew_training.fit.keywords import Keywords
-from unskew_training.robust.checkpoint import Checkpoint
 from unskew_training.robust.groups import SplitGroups
-from unskew_training.robust.hyperparameters import Hyperparameters
 from unskew_training.robust.loop import Feed, LabelledFeed, Trainable
-from unskew_training.robust.network import Network, image_feed
-from unskew_training.robust.residual_layer import ResidualLayer
-from unskew_training.robust.search import GridSearch, SearchResult
+from unskew_training.robust.models import Network, ResidualLayer, image_feed
+from unskew_training.robust.search import Checkpoint, GridSearch, Hyperparameters, SearchResult
 
 
 @dataclass(frozen=True)

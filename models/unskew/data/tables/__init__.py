@@ -54,7 +54,7 @@ def read_file(location: str, wanted: Wanted, storage: Storage = LOCAL) -> Table:
         start = file.read(512)
         file.seek(0)
         if start.startswith(b"PAR1"):
-            return read_parquet(location, location, storage, paths)
+            return read_parquet(location, storage, paths)
         if start.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
             content = pa.memory_map(location) if LOCAL.exists(location) else pa.BufferReader(file.read())
             return read_arrow_file(content, location, paths)

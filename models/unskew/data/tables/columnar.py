@@ -36,11 +36,11 @@ Load: TypeAlias = Callable[[], bytes]
 Batch: TypeAlias = tuple[pa.RecordBatch, Callable[[str, int], Load]]
 
 
-def read_parquet(location: str, name: str, storage: Storage, paths: PathResolver) -> Table:
-    with _arrow_errors(name, "Parquet"), storage.open(location) as file:
+def read_parquet(location: str, storage: Storage, paths: PathResolver) -> Table:
+    with _arrow_errors(location, "Parquet"), storage.open(location) as file:
         parquet = pq.ParquetFile(file)
         schema = parquet.schema_arrow
-        _check_parquet_sizes(file, parquet, name)
+        _check_parquet_sizes(file, parquet, location)
     source = _ParquetFile(location, storage)
     size = _PICTURES_A_BATCH if any(map(_holds_pictures, schema)) else _ROWS_A_BATCH
 
@@ -48,7 +48,7 @@ def read_parquet(location: str, name: str, storage: Storage, paths: PathResolver
         return partial(_stored_picture, source, group, column, start + index)
 
     def batches() -> Iterator[Batch]:
-        with _arrow_errors(name, "Parquet"), storage.open(location) as file:
+        with _arrow_errors(location, "Parquet"), storage.open(location) as file:
             parquet = pq.ParquetFile(file)
             for group in range(parquet.num_row_groups):
                 start = 0
@@ -56,7 +56,7 @@ def read_parquet(location: str, name: str, storage: Storage, paths: PathResolver
                     yield batch, partial(loader, group, start)
                     start += len(batch)
 
-    return _table(name, "Parquet", schema, batches(), paths, first_row=1)
+    return _table(location, "Parquet", schema, batches(), paths, first_row=1)
 
 
 def _check_parquet_sizes(file: IO[bytes], parquet: pq.ParquetFile, name: str) -> None:

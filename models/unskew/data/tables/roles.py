@@ -1,15 +1,22 @@
-"""Which column holds what. A column is certain by its name, or else it is named in a notice or an error."""
+"""Which column holds what. A column is certain by its name, or else it is named in a notice or an error.
 
+A model's own answers must not pass for true labels. `score`, `classify --json` and `log export` all write theirs under
+`label`, so such a table is known by the columns beside that one, any of which a user may have dropped.
+"""
+
+import json
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from unskew.data.sources import HeldImage
 from unskew.data.storage import LOCAL, is_url
-from unskew.data.tables import answers
 from unskew.data.tables.rows import Row, Table
 from unskew.data.values import Vocabulary, cell_text
 from unskew.errors import ArgumentError, UnskewError, listed
+from unskew.output import DECISIONS
 from unskew.support.names import fold
 from unskew.support.notices import notice, warn
 from unskew.task import BY_CLASS, Task
@@ -31,6 +38,23 @@ _USUAL_NAMES = {
     "id": ["prediction_id request_id"],
 }
 _ONE_HOT_FILE = "_classes.csv"
+
+# Where those tables keep the truth, best first.
+_TRUE_COLUMNS = {"label": ("true_label", "input_label"), "attribute": ("true_attribute", "input_attribute")}
+_TELLING_COLUMNS = (
+    ("plain_label",),
+    ("plain_scores",),
+    ("input_label",),
+    ("input_attribute",),
+    ("image_sha256", "prediction_id"),
+)
+# Columns that tell only by what they hold: a mapping, a decision, a bundle's id.
+_TELLING_CELLS = {"scores": r"\{.*\}", "decision": "|".join(DECISIONS), "model": r"[0-9a-f]{16}"}
+_SCORE_PREFIX = "scores."
+# Nobody types a confidence to so many digits.
+_COMPUTED_PROBABILITY = re.compile(r"0[.,][0-9]{3,}")
+# Enough that a column which a person corrected departs from the scores somewhere in them.
+_SAMPLE_ROWS = 1000
 
 
 class MissingColumnError(UnskewError):
@@ -54,7 +78,7 @@ class Wanted:
         """Best first. `attribute` stands for the task's first kind, and for no other."""
         if role in self.named:
             return [self.named[role]]
-        names = [*answers.TRUE_COLUMNS.get(role, ()), role]
+        names = [*_TRUE_COLUMNS.get(role, ()), role]
         if role != "attribute":
             return ["path", "image"] if role == "path" else names
         first_kind = (self.task and self.task.kind()) or "attribute"
@@ -86,17 +110,17 @@ def is_scoring_output(table: Table) -> bool:
 
 def find_answers(table: Table) -> tuple[dict[str, str], Table]:
     """The columns that are named as a `label` or an `attribute` would be, and hold what a model said."""
-    sample, table = answers.sampled(table)
-    is_output, label = answers.is_model_output(table, sample), table.column("label")
+    sample, table = _sampled(table)
+    is_output, label = _is_model_output(table, sample), table.column("label")
     has_predictions = bool(table.column("prediction") or _usual_columns(table, "prediction"))
     found = {"attribute": table.column("attribute") if is_output else None}
     if label is None:
         renamed = [] if has_predictions else _usual_columns(table, "label")
-        found["label"] = next((each for each in renamed if answers.follows_scores(table, sample, each)), None)
+        found["label"] = next((each for each in renamed if _follows_scores(table, sample, each)), None)
     elif is_output or table.column("true_label"):
         # A column that departs from the scores was written by someone else.
-        found["label"] = None if answers.follows_scores(table, sample, label) is False else label
-    elif not has_predictions and answers.has_computed_score(table, sample):
+        found["label"] = None if _follows_scores(table, sample, label) is False else label
+    elif not has_predictions and _has_computed_score(table, sample):
         found["label"] = label
     return {role: column for role, column in found.items() if column}, table
 
@@ -139,12 +163,12 @@ def with_roles(table: Table, wanted: Wanted) -> Table:
 
 def _setting_answers_apart(table: Table, wanted: Wanted) -> tuple[dict[str, str], Table]:
     """Where the truth is absent they get other names, so that they pass for it nowhere, not even once scored again."""
-    roles = [role for role in answers.TRUE_COLUMNS if role in (*wanted.required, *wanted.optional)]
+    roles = [role for role in _TRUE_COLUMNS if role in (*wanted.required, *wanted.optional)]
     if not (roles := [role for role in roles if role not in wanted.named]):
         return {}, table
     answered, table = find_answers(table)
     for role in roles:
-        column, truth = answered.get(role), next(filter(None, map(table.column, answers.TRUE_COLUMNS[role])), None)
+        column, truth = answered.get(role), next(filter(None, map(table.column, _TRUE_COLUMNS[role])), None)
         if truth and (other := table.column(role)):
             notice(f"{table.name}: taking the column {truth!r} for the {role}, and not {other!r}.")
         elif column and not truth and fold(column) not in map(fold, wanted.named.values()):
@@ -223,3 +247,53 @@ def _from_one_hot(table: Table, task: Task | None) -> Table:
         return table
     notice(f"{table.name}: a one-hot table; taking the label from the columns {listed(columns)}.")
     return table.deriving("label", label)
+
+
+def _is_model_output(table: Table, sample: list[Row]) -> bool:
+    """`sample` holds its first rows."""
+    if any(all(map(table.column, columns)) for columns in _TELLING_COLUMNS):
+        return True
+    for name, pattern in _TELLING_CELLS.items():
+        if (cells := _filled(table, sample, name)) and all(re.fullmatch(pattern, text) for text in cells):
+            return True
+    return any(_scores(table, row) for row in sample)
+
+
+def _has_computed_score(table: Table, sample: list[Row]) -> bool:
+    """Whether its `score` column holds a model's confidence."""
+    cells = _filled(table, sample, "score")
+    is_probability = all(re.fullmatch(r"0[.,][0-9]+|1([.,]0+)?", text) for text in cells)
+    return is_probability and any(map(_COMPUTED_PROBABILITY.fullmatch, cells))
+
+
+def _follows_scores(table: Table, sample: list[Row], column: str) -> bool | None:
+    """Whether the column names the top class in every row. None if the table gives no scores to tell by."""
+    agreements = []
+    for row in sample:
+        scores = _scores(table, row)
+        if label := Vocabulary({fold(name): name for name in scores}).find(cell_text(row.cells.get(column))):
+            agreements.append(scores[label] == max(scores.values()))
+    return all(agreements) if agreements else None
+
+
+def _sampled(table: Table) -> tuple[list[Row], Table]:
+    """Its first rows, if it has a column whose cells could show that a model wrote it."""
+    needs_look = any(fold(name).partition(".")[0] in ("score", *_TELLING_CELLS) for name in table.schema.names)
+    return table.head(_SAMPLE_ROWS if needs_look else 0)
+
+
+def _filled(table: Table, sample: list[Row], name: str) -> list[str]:
+    column = table.column(name) or ""
+    return [text for row in sample if (text := cell_text(row.cells.get(column)))]
+
+
+def _scores(table: Table, row: Row) -> dict[str, float]:
+    """Each class's probability: a struct, a map, JSON, or a column for each class."""
+    cell: Any = row.cells.get("scores")
+    if cell is None:
+        flat = (name for name in table.schema.names if name.startswith(_SCORE_PREFIX))
+        cell = {name.removeprefix(_SCORE_PREFIX): row.cells.get(name) for name in flat}
+    with suppress(ValueError, TypeError, RecursionError):
+        pairs = dict(json.loads(cell) if isinstance(cell, str) else cell)
+        return {str(name): float(cell_text(score).replace(",", ".")) for name, score in pairs.items()}
+    return {}

@@ -14,7 +14,7 @@ from unskew.data.storage import Located, Stamp
 from unskew.data.values import cell_text, means_no_value
 from unskew.errors import UnskewError, listed
 from unskew.support.files import MAX_LINE_LENGTH
-from unskew.support.names import fold
+from unskew.support.names import first_twins, fold
 
 MAX_CELL_BYTES = MAX_LINE_LENGTH
 _HOLDS_PICTURES = {b"unskew.pictures": b"true"}
@@ -119,11 +119,8 @@ def check_cell(size: float, place: str) -> None:
 
 
 def check_names(columns: Sequence[str], name: str) -> None:
-    seen = set()
-    for column in columns:
-        if fold(column) in seen:
-            raise UnskewError(f"{name}: the column {column!r} appears twice; rename one")
-        seen.add(fold(column))
+    if twins := first_twins(columns):
+        raise UnskewError(f"{name}: the column {twins[1]!r} appears twice; rename one")
 
 
 def concatenated(name: str, tables: Sequence[Table]) -> Table:

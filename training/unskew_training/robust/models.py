@@ -1,4 +1,4 @@
-"""A whole network to fine-tune, its feed of images, and its export."""
+"""What the loop trains: a residual head on frozen embeddings, or a whole network with its feed of images."""
 
 import hashlib
 from collections.abc import Sequence
@@ -21,7 +21,43 @@ from unskew.support.parallel import cpu_count, ordered_map
 from unskew_training.backbones.backbone import Backbone, PixelEncoder, load_each
 from unskew_training.export.cache import with_precisions
 from unskew_training.export.from_torch import export_backbone
-from unskew_training.robust.loop import Feed, in_order
+from unskew_training.methods.residual import MAX_LOG_SCALE, Residual
+from unskew_training.robust.loop import Feed, Trainable, in_order
+from unskew_training.robust.search import Hyperparameters
+
+
+class ResidualLayer(nn.Module):
+    """A `Residual` as a module: it starts at another head, and decays back towards it.
+
+    Only W decays, so the strongest decay leaves the starting head with a fitted temperature and class offsets.
+    """
+
+    def __init__(self, start: Head, embeddings: Array) -> None:
+        super().__init__()
+        self._residual = Residual(start, embeddings)
+        self.weight = nn.Parameter(torch.zeros(len(start.labels), embeddings.shape[1]))
+        self.offsets = nn.Parameter(torch.zeros(len(start.labels)))
+        self.log_scale = nn.Parameter(torch.zeros(()))
+
+    def trainable(self, settings: Hyperparameters) -> Trainable:
+        free = frozenset({"offsets", "log_scale"})
+        return Trainable(self, settings.optimizer, settings.learning_rate, settings.batch_size, free=free)
+
+    def feed(self, embeddings: Array) -> Feed:
+        """Each input is the start's logits, then z."""
+        inputs = np.hstack(self._residual.inputs(embeddings), dtype=np.float32)
+        return lambda batches: (torch.from_numpy(inputs[rows]) for rows in batches)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        classes = len(self.offsets)
+        return self._logit_scale() * inputs[:, :classes] + inputs[:, classes:] @ self.weight.T + self.offsets
+
+    @torch.no_grad()
+    def head(self) -> Head:
+        return self._residual.head(float(self._logit_scale()), self.weight.numpy(), self.offsets.numpy())
+
+    def _logit_scale(self) -> Tensor:
+        return self.log_scale.clamp(-MAX_LOG_SCALE, MAX_LOG_SCALE).exp()
 
 
 class Network(nn.Module):
