@@ -33,7 +33,7 @@ WAYS = {
 
 
 def resnet_cases(benchmarks, root, folder):
-    """Each case with its mapper."""
+    """Each case with its heatmaps."""
     for benchmark in benchmarks:
         if benchmark.train:
             spec = fine_tuned(root / benchmark.name / "train.csv", folder)
@@ -41,7 +41,7 @@ def resnet_cases(benchmarks, root, folder):
             subject = checkpoint_subject(spec, read, classes=None, cam=None, device="auto")
             every = np.arange(len(subject.probabilities))
             for case in biased(benchmark, "a fine-tuned ResNet", every, subject.probabilities):
-                yield case, {"mapper": subject.mapper}
+                yield case, {"heatmap_source": subject.heatmap_source}
 
 
 def head_cases(benchmarks, text_of, seed):
@@ -55,5 +55,5 @@ def head_cases(benchmarks, text_of, seed):
             head, every = plain(text_of(benchmark.bare)), np.arange(len(benchmark.val.groups))
             cases += biased(benchmark, "zero-shot", every, head.probabilities(benchmark.val.embeddings), head)
         for case in cases:
-            mappers = {"mapper": served_heatmaps(predictor, case.head)}
-            yield case, mappers | {"mapper_of": lambda head: served_heatmaps(predictor, head)}
+            sources = {"heatmap_source": served_heatmaps(predictor, case.head)}
+            yield case, sources | {"heatmap_source_of": lambda head: served_heatmaps(predictor, head)}

@@ -23,14 +23,16 @@ class Outcome:
     precision: dict[str, float]
 
 
-def evidence_of(case, root, embedder, mapper=None, mapper_of=None, captioner=None, **options):
+def evidence_of(case, root, embedder, heatmap_source=None, heatmap_source_of=None, captioner=None, **options):
     """As `unskew audit` would gather it. The attributes are kept from it."""
     benchmark = case.benchmark
     dataset = load_dataset(next(root.glob(f"**/{benchmark.name}/{case.split}.csv")), benchmark.bare)
     pairs = zip(case.rows, case.sample.groups, strict=True)
     examples = [replace(dataset.examples[row], label=label, attribute=None) for row, (label, _) in pairs]
     dataset = replace(dataset, examples=examples)
-    subject = Subject(case.kind, benchmark.bare, dataset, case.probabilities, mapper, embedder, mapper_of)
+    subject = Subject(
+        case.kind, benchmark.bare, dataset, case.probabilities, heatmap_source, embedder, heatmap_source_of
+    )
     return AuditEvidence(subject, embedder, case.sample.embeddings, AuditSettings(**options), captioner)
 
 

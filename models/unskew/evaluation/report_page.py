@@ -136,7 +136,7 @@ def write_evaluation_page(target: Path, predictor: Predictor, dataset: Dataset, 
         confusion=confusion(labels, now),
         show=lambda rows: map(pictures.show, rows),
         mistakes=pictures.gallery(~now.is_right, with_heatmaps=True),
-        mended=before and pictures.gallery(now.is_right & ~before.is_right),
+        corrected=before and pictures.gallery(now.is_right & ~before.is_right),
         broken=before and pictures.gallery(~now.is_right & before.is_right),
     )
     write_text(target, page)

@@ -215,7 +215,7 @@ class ImageEncoder:
 
     @cached_property
     def heatmap_graph(self) -> Graph:
-        """Just the layers after the tap, so it is small, and stays in fp32 on the CPU for any device."""
+        """Just what follows the target layer, so it is small, and stays in fp32 on the CPU for any device."""
         return default_runtime().cpu_graph(self.encoder.graph("heatmap"), threads=1)
 
     def stands_for(self, other: Encoder, graph: str | None = None) -> bool:

@@ -58,8 +58,10 @@ def test_a_network_gets_its_librarys_pixels_and_gives_heatmaps(library, architec
         < 1e-4
     )
     assert torch.equal(backbone.image(reference[None]), network(reference[None]))
-    mapper = grad_cam_heatmaps(backbone, architecture, Head.from_banks("ab", np.eye(2), 1.0), "hirescam", "cpu")
-    assert np.abs(mapper.compute(pixels, 0) - mapper.compute(pixels, 1)).max() == pytest.approx(1, abs=0.1)
+    heatmap_source = grad_cam_heatmaps(backbone, architecture, Head.from_banks("ab", np.eye(2), 1.0), "hirescam", "cpu")
+    assert np.abs(heatmap_source.compute(pixels, 0) - heatmap_source.compute(pixels, 1)).max() == pytest.approx(
+        1, abs=0.1
+    )
 
 
 def test_a_checkpoint_that_does_not_fit_is_refused(refusal, checkpoint, planted, tmp_path):

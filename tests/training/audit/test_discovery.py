@@ -18,7 +18,7 @@ from unskew_training.audit.mixtures import (
     linear_amplifier,
     principal_components,
 )
-from unskew_training.audit.significance import bar_to_beat, cluster_strengths
+from unskew_training.audit.significance import cluster_strengths, critical_value
 
 
 def world(classes=2, size=80, *, biased=True):
@@ -62,7 +62,7 @@ def test_slices_beat_the_control_only_where_errors_have_a_pattern(method, biased
     def strengths(some):
         return cluster_strengths(find(some), embeddings, some, seen)
 
-    assert (strengths(graded).max() > bar_to_beat(strengths, graded, seen, seed=0)) == biased
+    assert (strengths(graded).max() > critical_value(strengths, graded, seen, seed=0)) == biased
 
 
 def test_the_clip_score_is_the_difference_of_mean_cosines():

@@ -14,7 +14,7 @@ from unskew.runtime.preprocessing import Preprocessing
 from unskew_training.audit.ground_truth import mask_overlap
 from unskew_training.audit.networks import grad_cam_heatmaps
 from unskew_training.audit.vig import Masking, view
-from unskew_training.backbones.backbone import Backbone, Tap, Tower
+from unskew_training.backbones.backbone import Backbone, TargetLayer, Tower
 
 CROP = Preprocessing(width=32, height=32, mode="crop", short_side=32, mean=(0, 0, 0), std=(1, 1, 1))
 WHITE = Image.new("RGB", (100, 10), "white")
@@ -44,7 +44,7 @@ def colour_backbone(prefix=None):
     detector = nn.Conv2d(3, 2, 4, stride=4)
     detector.load_state_dict({"weight": torch.eye(3)[[0, 2], :, None, None].repeat(1, 1, 4, 4), "bias": -torch.ones(2)})
     network = nn.Sequential(detector, nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    return Backbone(Tower(network, lambda model, pixels: model(pixels)), CROP, None, 1.0, Tap("2", prefix))
+    return Backbone(Tower(network, lambda model, pixels: model(pixels)), CROP, None, 1.0, TargetLayer("2", prefix))
 
 
 COLOUR_HEAD = Head(("red", "blue"), np.eye(2, dtype=np.float32), np.ones(2, int), np.zeros(2), 1.0, normalise=False)
@@ -54,8 +54,8 @@ COLOUR_HEAD = Head(("red", "blue"), np.eye(2, dtype=np.float32), np.ones(2, int)
 def test_each_library_heatmap_follows_the_class(cam):
     pixels = np.zeros((32, 32, 3), np.uint8)
     pixels[8:24, :12, 0] = pixels[8:24, 20:, 2] = 255
-    mapper = grad_cam_heatmaps(colour_backbone(), "colours", COLOUR_HEAD, cam, "cpu")
-    red, blue = (mapper.compute(pixels, target) for target in (0, 1))
+    heatmap_source = grad_cam_heatmaps(colour_backbone(), "colours", COLOUR_HEAD, cam, "cpu")
+    red, blue = (heatmap_source.compute(pixels, target) for target in (0, 1))
     assert (red.min(), red.max()) == (0, 1)
     if cam == "fullgrad":
         # It adds up magnitudes, so it shows both sides of a margin.

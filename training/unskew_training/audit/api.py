@@ -84,7 +84,7 @@ def audit(
     from unskew_training.audit.evidence import AuditEvidence
     from unskew_training.audit.report import Audit, report_page
 
-    if vig and subject.mapper is None:
+    if vig and subject.heatmap_source is None:
         notice("This model gives no heatmaps, so the audit runs without ViG.")
     embedder = matching_embedder(subject, encoder, device)
     readable, embeddings = embedder.dataset(subject.dataset)

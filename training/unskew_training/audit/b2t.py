@@ -15,7 +15,7 @@ from unskew_training.audit.evidence import AuditEvidence
 from unskew_training.audit.findings import Discovery, HeldOut, Keyword
 from unskew_training.audit.graded_answers import MIN_IMAGES, GradedAnswers
 from unskew_training.audit.mixtures import Cluster
-from unskew_training.audit.significance import bar_to_beat, excess, held_out_gap, measured
+from unskew_training.audit.significance import critical_value, excess, held_out_gap, measured
 from unskew_training.methods.groups import deal_folds
 
 # As many as a person reads for one class: keywords, words that name a class, and keywords that get a slice too.
@@ -46,7 +46,7 @@ def discover_keywords(evidence: AuditEvidence) -> Discovery:
     )
     scan = WordScan(concepts, graded, evidence.suspects)
     # A shuffle has no captions of its own to choose words from, so it may choose among all words.
-    bar = bar_to_beat(scan.strengths, graded, np.ones(len(graded.targets), bool), seed, may_exceed=1)
+    bar = critical_value(scan.strengths, graded, np.ones(len(graded.targets), bool), seed, may_exceed=1)
     keywords, slices = {}, []
     for label, strengths in zip(graded.audited, scan.strengths(graded), strict=True):
         rows, scores = graded.rows(label), evidence.error_scores(label)

@@ -17,8 +17,8 @@ from unskew_training.audit.ground_truth import mask_overlap, precision_at_10
 from unskew_training.audit.mixtures import Amplifier, Cluster, Domino, Facts, amplified_head, linear_amplifier
 from unskew_training.audit.significance import (
     SHUFFLES,
-    bar_to_beat,
     cluster_strengths,
+    critical_value,
     held_out_gap,
     likeness,
     measured,
@@ -48,7 +48,7 @@ def find(evidence: AuditEvidence, amplified: AmplifiedModel | None = None) -> Fi
         seed=settings.seed,
         encoder=evidence.embedder.encoder.info.name,
         vig=evidence.masking is not None,
-        cam=subject.mapper and subject.mapper.cam,
+        cam=subject.heatmap_source and subject.heatmap_source.cam,
         captioner=evidence.captioner and evidence.captioner.name,
         captioned=len(evidence.captions),
         sampled=evidence.sample.sum(),
@@ -99,17 +99,17 @@ def _discover(method: str, evidence: AuditEvidence, given: AmplifiedModel | None
 def _with_heatmaps(amplifier: Amplifier, evidence: AuditEvidence) -> AmplifiedModel | None:
     """FACTS's linear model, if ViG is to map it. That takes a head on the audited model's own encoder."""
     subject, embeddings = evidence.subject, evidence.embeddings
-    if evidence.masking is None or subject.mapper_of is None or evidence.embedder is not subject.embedder:
+    if evidence.masking is None or subject.heatmap_source_of is None or evidence.embedder is not subject.embedder:
         return None
     head = amplified_head(subject.task.labels, embeddings, amplifier(evidence.graded))
     probabilities = Output(head).score(embeddings).probabilities
-    return AmplifiedModel(None, probabilities, subject.mapper_of(head), np.arange(len(head.labels)))
+    return AmplifiedModel(None, probabilities, subject.heatmap_source_of(head), np.arange(len(head.labels)))
 
 
 def _discover_slices(evidence: AuditEvidence, method: str, find: Callable[[GradedAnswers], list[Cluster]]) -> Discovery:
     graded, embeddings, sample = evidence.graded, evidence.embeddings, evidence.sample
     clusters = find(graded)
-    bar = bar_to_beat(
+    bar = critical_value(
         lambda other: cluster_strengths(find(other), embeddings, other, sample),
         graded,
         sample,
@@ -133,11 +133,11 @@ def _description(evidence: AuditEvidence, cluster: Cluster) -> str:
 
 
 def _overlap(evidence: AuditEvidence) -> tuple[list[Overlap] | None, list[Unreadable]]:
-    mapper, examples = evidence.subject.mapper, evidence.subject.dataset.examples
+    heatmap_source, examples = evidence.subject.heatmap_source, evidence.subject.dataset.examples
     rows = np.flatnonzero([example.mask is not None for example in examples])
-    if mapper is None or not len(rows):
+    if heatmap_source is None or not len(rows):
         return None, []
-    return mask_overlap([examples[row] for row in rows], evidence.heatmaps(rows), mapper.preprocessing)
+    return mask_overlap([examples[row] for row in rows], evidence.heatmaps(rows), heatmap_source.preprocessing)
 
 
 def _class_result(graded: GradedAnswers, label: int) -> ClassResult:

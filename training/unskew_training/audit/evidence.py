@@ -48,7 +48,7 @@ class AuditEvidence:
         self.grouping = assign_groups(subject.dataset.labels)
         self.graded = GradedAnswers(self.grouping.targets(subject.task.labels), subject.probabilities)
         self.masking = None
-        if settings.vig and subject.mapper:
+        if settings.vig and subject.heatmap_source:
             self.masking = Masking(settings.tau, settings.tau_kind == "quantile")
         self.blank_heatmaps: set[int] = set()
         self._heatmaps: dict[int, Array] = {}
@@ -126,30 +126,31 @@ class AuditEvidence:
         return Slice(method=method, label=label, description=description, paths=paths, **figures)
 
     def heatmaps(self, rows: Array) -> list[Array]:
-        assert self.subject.mapper is not None
+        assert self.subject.heatmap_source is not None
         targets = self._mapped_classes(self.graded)
         missing = sorted(set(rows.tolist()) - self._heatmaps.keys())
-        drawn = self.subject.mapper.heatmaps([self.images[row] for row in missing], targets[missing])
+        drawn = self.subject.heatmap_source.heatmaps([self.images[row] for row in missing], targets[missing])
         self._heatmaps |= zip(missing, drawn, strict=True)
         return [self._heatmaps[row] for row in rows]
 
     def views(self, rows: Array) -> Iterator[Image.Image]:
         """The images as the captioner and the mixtures get them."""
-        if self.masking is None or self.subject.mapper is None:
+        if self.masking is None or self.subject.heatmap_source is None:
             return (view(self.images[row], None) for row in rows)
         heatmaps = self.heatmaps(rows)
         self.blank_heatmaps |= {row for row, heatmap in zip(rows, heatmaps, strict=True) if not heatmap.any()}
-        return self._masked(rows, heatmaps, self.masking, self.subject.mapper)
+        return self._masked(rows, heatmaps, self.masking, self.subject.heatmap_source)
 
     def amplified_embeddings(self, amplified: AmplifiedModel) -> Array:
         """As `sample_embeddings`, but masked by the amplified model's heatmaps, where it has any."""
-        if self.masking is None or amplified.mapper is None:
+        if self.masking is None or amplified.heatmap_source is None:
             return self.sample_embeddings
         rows = np.flatnonzero(self.sample)
         graded = replace(self.graded, probabilities=amplified.probabilities)
         targets = amplified.order[self._mapped_classes(graded)[rows]]
-        heatmaps = amplified.mapper.heatmaps([self.images[row] for row in rows], targets)
-        return unit(self.embedder.images(self._masked(rows, heatmaps, self.masking, amplified.mapper), len(rows)))
+        heatmaps = amplified.heatmap_source.heatmaps([self.images[row] for row in rows], targets)
+        views = self._masked(rows, heatmaps, self.masking, amplified.heatmap_source)
+        return unit(self.embedder.images(views, len(rows)))
 
     def _mapped_classes(self, graded: GradedAnswers) -> Array:
         if self.settings.cam_class == "wrong":
@@ -157,7 +158,7 @@ class AuditEvidence:
         return graded.targets if self.settings.cam_class == "true" else graded.answers
 
     def _masked(
-        self, rows: Array, heatmaps: list[Array], masking: Masking, mapper: HeatmapSource
+        self, rows: Array, heatmaps: list[Array], masking: Masking, source: HeatmapSource
     ) -> Iterator[Image.Image]:
         for row, heatmap in zip(rows, heatmaps, strict=True):
-            yield masking.apply(view(self.images[row], mapper.preprocessing), heatmap, mapper.preprocessing.mean)
+            yield masking.apply(view(self.images[row], source.preprocessing), heatmap, source.preprocessing.mean)

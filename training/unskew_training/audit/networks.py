@@ -23,7 +23,7 @@ from unskew.support.cache import Cache
 from unskew.support.notices import notice
 from unskew.support.parallel import chunks
 from unskew_training.audit.vig import HeatmapSource, cache_names
-from unskew_training.backbones.backbone import Backbone, PixelEncoder, Tap, Tower, load_each, torch_device
+from unskew_training.backbones.backbone import Backbone, PixelEncoder, TargetLayer, Tower, load_each, torch_device
 from unskew_training.backbones.from_timm import timm_backbone
 
 # A larger batch is no quicker on a CPU, and takes more memory.
@@ -73,16 +73,16 @@ def _torchvision_backbone(network: Any, architecture: str) -> Backbone:
         mean=transform.mean,
         std=transform.std,
     )
-    tap = None
+    target_layer = None
     if isinstance(network, models.VisionTransformer):
-        tap = Tap(f"encoder.layers.encoder_layer_{len(network.encoder.layers) - 1}", 1)
+        target_layer = TargetLayer(f"encoder.layers.encoder_layer_{len(network.encoder.layers) - 1}", 1)
     elif hasattr(network, "avgpool"):
-        tap = Tap("avgpool", None)
+        target_layer = TargetLayer("avgpool", None)
     elif hasattr(network, "features"):
         # DenseNet and MobileNetV2 pool with a function, which takes no hook.
         network.features = nn.Sequential(network.features, nn.Identity())
-        tap = Tap("features.1", None)
-    return Backbone(Tower(network, lambda model, pixels: model(pixels)), preprocessing, transform, 1.0, tap)
+        target_layer = TargetLayer("features.1", None)
+    return Backbone(Tower(network, lambda model, pixels: model(pixels)), preprocessing, transform, 1.0, target_layer)
 
 
 @torch.no_grad()
@@ -102,8 +102,8 @@ def checkpoint_logits(backbone: Backbone, dataset: Dataset, device: str) -> tupl
     return dataset.without(errors), np.concatenate(logits)
 
 
-class _Tapped(nn.Module):
-    """The library reads a module's output and the tap is a module's input, so the features pass through `passage`."""
+class _Hooked(nn.Module):
+    """The library reads a module's output, and we read the target layer's input. So that goes through `passage`."""
 
     def __init__(self, encoder: PixelEncoder) -> None:
         super().__init__()
@@ -111,15 +111,15 @@ class _Tapped(nn.Module):
 
     def forward(self, normalised: Tensor) -> Tensor:
         # The weights are frozen, so the backward pass ends here. The copy is for layers that work in place.
-        with self.encoder.at_tap(lambda features: self.passage(features.requires_grad_()).clone()):
+        with self.encoder.at_activations(lambda features: self.passage(features.requires_grad_()).clone()):
             return self.encoder.tower(normalised)
 
 
 def grad_cam_heatmaps(backbone: Backbone, weights: str, head: Head, cam: str | None, device: str) -> HeatmapSource:
     """`weights` identifies the network for the cache. The maps are of a class's margin, as the served ones are."""
-    if backbone.tap is None:
+    if backbone.target_layer is None:
         raise UnskewError("this architecture has no layer that heatmaps can be read at; leave --cam out")
-    is_convolutional = backbone.tap.prefix is None
+    is_convolutional = backbone.target_layer.prefix is None
     # On a ViT, Grad-CAM's averaged gradients do no better than chance.
     cam = cam or ("gradcam" if is_convolutional else "hirescam")
     if cam == "fullgrad" and not is_convolutional:
@@ -128,7 +128,7 @@ def grad_cam_heatmaps(backbone: Backbone, weights: str, head: Head, cam: str | N
         notice("ScoreCAM runs the network once for each of an image's channels: hundreds of times the other methods.")
     device = torch_device(device)
     encoder = PixelEncoder(backbone).requires_grad_(False).to(device)
-    network, layers = _Tapped(encoder), []
+    network, layers = _Hooked(encoder), []
     if cam != "fullgrad":
         layers.append(network.passage)
 

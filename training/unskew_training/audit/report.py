@@ -170,11 +170,11 @@ def _nothing_confirmed(findings: Findings) -> str:
 def _examples(slices: list[Cause | Slice], evidence: AuditEvidence) -> dict[str, _Thumbnail]:
     row_of = {name: row for row, name in enumerate(evidence.subject.image_names)}
     shown = {path: row_of[path] for each in slices for path in each.paths[:_EXAMPLES]}
-    mapper, graded = evidence.subject.mapper, evidence.graded
-    heatmaps = evidence.heatmaps(np.array(list(shown.values()), int)) if mapper else [None] * len(shown)
+    heatmap_source, graded = evidence.subject.heatmap_source, evidence.graded
+    heatmaps = evidence.heatmaps(np.array(list(shown.values()), int)) if heatmap_source else [None] * len(shown)
     examples = {}
     for (path, row), heatmap in zip(shown.items(), heatmaps, strict=True):
-        image = view(evidence.images[row], mapper.preprocessing if mapper else None, _THUMBNAIL_SIDE)
+        image = view(evidence.images[row], heatmap_source.preprocessing if heatmap_source else None, _THUMBNAIL_SIDE)
         examples[path] = _Thumbnail(
             Path(path).name,
             evidence.subject.task.labels[graded.answers[row]],

@@ -27,7 +27,7 @@ _LEAST_GAP_EVIDENCE = 1.65
 _LEAST_GAP, _LEAST_RATIO = 0.05, 2
 
 
-def bar_to_beat(
+def critical_value(
     strengths: Callable[[GradedAnswers], Array], graded: GradedAnswers, among: Array, seed: int, may_exceed: int = 0
 ) -> float:
     """The greatest strength on all but `may_exceed` shuffles of the answers to the images in the mask `among`."""

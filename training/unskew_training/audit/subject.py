@@ -38,17 +38,17 @@ DataReader = Callable[[Task | None], Dataset]
 class Subject:
     """`probabilities` is (images of `dataset`, classes of `task`).
 
-    `mapper` is None for a model without heatmaps. `embedder` is the model's own, if it has a text side to match.
-    `mapper_of` maps another head on that embedder.
+    `heatmap_source` is None for a model without heatmaps. `embedder` is the model's own, if it has a text side to
+    match. `heatmap_source_of` gives the heatmaps of another head on that embedder.
     """
 
     name: str
     task: Task
     dataset: Dataset
     probabilities: Array
-    mapper: HeatmapSource | None = None
+    heatmap_source: HeatmapSource | None = None
     embedder: Embedder | None = None
-    mapper_of: Callable[[Head], HeatmapSource] | None = None
+    heatmap_source_of: Callable[[Head], HeatmapSource] | None = None
 
     def narrowed_to(self, readable: Dataset) -> Self:
         """For what `Dataset.without` left of the subject's data."""
@@ -64,11 +64,11 @@ class Subject:
 
 @dataclass(frozen=True)
 class AmplifiedModel:
-    """FACTS's model with amplified shortcuts. `mapper` knows the subject's class c by the index `order[c]`."""
+    """FACTS's model with amplified shortcuts. `heatmap_source` knows the subject's class c by the index `order[c]`."""
 
     name: str | None
     probabilities: Array
-    mapper: HeatmapSource | None
+    heatmap_source: HeatmapSource | None
     order: Array
 
 
@@ -122,21 +122,23 @@ def _bundle_subject(
     output, dataset = bundle.output(PLAIN) if plain else bundle.main, read(bundle.task)
     predictor = predictor_of(model, device, bundle)
     embedder, graphs = predictor.embedder, bundle.encoder.info.graphs
-    mapper_of: Callable[[Head], HeatmapSource] | None = None
+    heatmap_source_of: Callable[[Head], HeatmapSource] | None = None
     if cam not in (None, "served"):
-        mapper_of = _grad_cam_of(bundle, cam, encoder, device)
+        heatmap_source_of = _grad_cam_of(bundle, cam, encoder, device)
     elif cam or "heatmap" in graphs:
-        mapper_of = partial(served_heatmaps, predictor)
-    mapper, run = mapper_of(output.head) if mapper_of else None, None
+        heatmap_source_of = partial(served_heatmaps, predictor)
+    heatmap_source, run = heatmap_source_of(output.head) if heatmap_source_of else None, None
     # On a CPU, a heatmap costs far less in the pass that embeds an image than in a pass of its own. That pays only if
     # many images need one: the report shows a few hundred at most.
     needs_many = vig or any(example.mask for example in dataset.examples)
-    if needs_many and mapper and mapper.cam == "served" and predictor.image_encoder.device == "cpu":
-        run = partial(embed_and_map, Explainer(predictor), output.head, mapper)
+    if needs_many and heatmap_source and heatmap_source.cam == "served" and predictor.image_encoder.device == "cpu":
+        run = partial(embed_and_map, Explainer(predictor), output.head, heatmap_source)
     dataset, embeddings = embedder.dataset(dataset, run)
     name = f"{bundle.task.name} ({PLAIN if plain else how_made(bundle.manifest)}, {bundle.id})"
     own = embedder if "text" in graphs else None
-    return Subject(name, bundle.task, dataset, output.score(embeddings).probabilities, mapper, own, mapper_of)
+    return Subject(
+        name, bundle.task, dataset, output.score(embeddings).probabilities, heatmap_source, own, heatmap_source_of
+    )
 
 
 def _grad_cam_of(bundle: Bundle, cam: str | None, encoder: str | None, device: str) -> Callable[[Head], HeatmapSource]:
@@ -191,14 +193,14 @@ def checkpoint_subject(spec: str, read: DataReader, classes: list[str] | None, c
     head = Head(
         task.labels, np.eye(count, dtype=np.float32), np.ones(count, int), np.zeros(count), 1.0, normalise=False
     )
-    mapper = None
-    if cam or backbone.tap:
-        mapper = grad_cam_heatmaps(backbone, f"{library} {architecture} {sha256_of(file)}", head, cam, device)
+    heatmap_source = None
+    if cam or backbone.target_layer:
+        heatmap_source = grad_cam_heatmaps(backbone, f"{library} {architecture} {sha256_of(file)}", head, cam, device)
     dataset, logits = checkpoint_logits(backbone, dataset, device)
     if not np.isfinite(logits).all():
         raise UnskewError(f"{file}: the network gives NaN or infinity")
     probabilities = Output(head).score(logits).probabilities
-    return Subject(f"{library}:{architecture}/{file.name}", task, dataset, probabilities, mapper)
+    return Subject(f"{library}:{architecture}/{file.name}", task, dataset, probabilities, heatmap_source)
 
 
 def table_subject(table: Data, dataset: Dataset, columns: Mapping[str, str] | None = None) -> Subject:
@@ -228,9 +230,9 @@ def load_amplified(model: Model, subject: Subject, device: str) -> AmplifiedMode
         raise UnskewError(f"{name}: its classes are {listed(predictor.labels)}, not {listed(subject.task.labels)}")
     embeddings = predictor.embedder.images(subject.dataset.images, len(subject.dataset.images))
     head, probabilities = predictor.bundle.main.head, predictor.bundle.main.score(embeddings).probabilities
-    mapper = served_heatmaps(predictor, head) if "heatmap" in predictor.bundle.encoder.info.graphs else None
+    heatmap_source = served_heatmaps(predictor, head) if "heatmap" in predictor.bundle.encoder.info.graphs else None
     order = np.array([predictor.labels.index(label) for label in subject.task.labels])
-    return AmplifiedModel(name, probabilities[:, order], mapper, order)
+    return AmplifiedModel(name, probabilities[:, order], heatmap_source, order)
 
 
 def matching_embedder(subject: Subject, name: str | None, device: str) -> Embedder:

@@ -107,9 +107,9 @@ def served_heatmaps(predictor: Predictor, head: Head) -> HeatmapSource:
     )
 
 
-def embed_and_map(explainer: Explainer, head: Head, mapper: HeatmapSource, batch: list[Array]) -> Array:
-    """Embed the images, and hand the mapper the heatmap of each one's answer."""
+def embed_and_map(explainer: Explainer, head: Head, heatmap_source: HeatmapSource, batch: list[Array]) -> Array:
+    """Embed the images, and hand the source the heatmap of each one's answer."""
     attributions = [explainer.explain(pixels, head) for pixels in batch]
     for pixels, each in zip(batch, attributions, strict=True):
-        mapper.remember(pixels, head.labels.index(each.target), each.heatmap)
+        heatmap_source.remember(pixels, head.labels.index(each.target), each.heatmap)
     return np.stack([each.answer.embedding for each in attributions])

@@ -36,7 +36,7 @@ class Tower(nn.Module):
 
 
 @dataclass(frozen=True)
-class Tap:
+class TargetLayer:
     """Where heatmaps are read: the input of the module at `path` inside the image tower's model.
 
     It must be the last place where the image still has a position and a gradient. For tokens, `prefix` counts the
@@ -69,7 +69,7 @@ class Backbone:
     preprocessing: Preprocessing
     reference_pixels: Callable[[Image.Image], Tensor]
     logit_scale: float
-    tap: Tap | None
+    target_layer: TargetLayer | None
     text: TextSide | None = None
     preview: Callable[[], Tower] | None = None
 
@@ -84,14 +84,14 @@ def shrunk(pixels: Tensor, side: int) -> Tensor:
 
 
 class PixelEncoder(nn.Module):
-    """uint8 pixels (batch, height, width, 3) -> the raw embedding and, where there is a tap, the features at it."""
+    """uint8 pixels (batch, height, width, 3) -> the raw embedding, and the features at any target layer."""
 
     mean: Tensor
     std: Tensor
 
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
-        self.tower, self.tap = backbone.image, backbone.tap
+        self.tower, self.target_layer = backbone.image, backbone.target_layer
         self._aspect = backbone.preprocessing.height / backbone.preprocessing.width
         self.register_buffer("mean", torch.tensor(backbone.preprocessing.mean)[:, None, None] * 255)
         self.register_buffer("std", torch.tensor(backbone.preprocessing.std)[:, None, None] * 255)
@@ -102,7 +102,7 @@ class PixelEncoder(nn.Module):
         return (pixels.permute(0, 3, 1, 2).float() - self.mean) / self.std
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        if self.tap is None:
+        if self.target_layer is None:
             return (self.tower(self.normalised(pixels)),)
         seen: list[Tensor] = []
         with self.at_features(seen.append):
@@ -110,46 +110,46 @@ class PixelEncoder(nn.Module):
         return embedding, seen[0]
 
     def as_maps(self, features: Tensor) -> Tensor:
-        """Features at the tap, or their gradient, as (batch, channels, rows, columns)."""
-        if self.tap is None or self.tap.prefix is None:
+        """Features at the target layer, or their gradient, as (batch, channels, rows, columns)."""
+        if self.target_layer is None or self.target_layer.prefix is None:
             return features
-        patches = features[:, self.tap.prefix :].transpose(1, 2)
+        patches = features[:, self.target_layer.prefix :].transpose(1, 2)
         return patches.unflatten(2, (round((patches.shape[2] * self._aspect) ** 0.5), -1))
 
     def maps_and_gradients(self, pixels: Tensor, direction: Tensor) -> tuple[Tensor, Tensor]:
-        """The activations at the tap, and the gradient of <embedding, direction> by them, each as maps."""
+        """The activations at the target layer, and the gradient of <embedding, direction> by them, each as maps."""
         leaves: list[Tensor] = []
 
         def as_leaf(activations: Tensor) -> Tensor:
             leaves.append(activations.detach().requires_grad_())
             return leaves[0]
 
-        with self.at_tap(as_leaf), torch.enable_grad():
+        with self.at_activations(as_leaf), torch.enable_grad():
             (gradients,) = torch.autograd.grad(self.tower(self.normalised(pixels)), leaves, direction)
         return self.as_maps(leaves[0].detach()), self.as_maps(gradients)
 
     def at_features(self, visit: Visit) -> RemovableHandle:
-        """Show `visit` the tapped module's input on each pass. What it returns, if anything, takes its place."""
+        """Show `visit` the target layer's input on each pass. What it returns, if anything, takes its place."""
 
         def hook(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
             replacement = visit(inputs[0])
             return None if replacement is None else (replacement, *inputs[1:])
 
-        return self._tapped().register_forward_pre_hook(hook)
+        return self._target_module().register_forward_pre_hook(hook)
 
-    def at_tap(self, visit: Visit) -> RemovableHandle:
+    def at_activations(self, visit: Visit) -> RemovableHandle:
         """The same for the activations that heatmaps weigh: the features, after a transformer block's first norm.
 
         A norm ignores each token's length, so ahead of it a token times its gradient sums to zero for every class.
         """
-        for name, child in self._tapped().named_children():
+        for name, child in self._target_module().named_children():
             if name in _FIRST_NORMS:
                 return child.register_forward_hook(lambda _module, _inputs, output: visit(output))
         return self.at_features(visit)
 
-    def _tapped(self) -> nn.Module:
-        assert self.tap is not None
-        return self.tower.model.get_submodule(self.tap.path)
+    def _target_module(self) -> nn.Module:
+        assert self.target_layer is not None
+        return self.tower.model.get_submodule(self.target_layer.path)
 
 
 def load_each(preprocessing: Preprocessing, images: Sequence[ImageRef], what: str) -> Iterable[Array | ImageError]:

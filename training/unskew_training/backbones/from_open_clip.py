@@ -15,8 +15,8 @@ from unskew.errors import UnskewError, listed
 from unskew.runtime.preprocessing import Preprocessing
 from unskew.runtime.tokenizer import TokenizerSettings
 from unskew.support.notices import warn
-from unskew_training.backbones.backbone import Backbone, Tap, TextSide, Tower, preview_side, shrunk
-from unskew_training.backbones.from_timm import timm_tap
+from unskew_training.backbones.backbone import Backbone, TargetLayer, TextSide, Tower, preview_side, shrunk
+from unskew_training.backbones.from_timm import timm_target_layer
 from unskew_training.backbones.source import Source
 from unskew_training.backbones.tokenizer_conversion import from_open_clip
 
@@ -34,7 +34,7 @@ def load(source: Source) -> Backbone:
         preprocessing=_preprocessing(source, model.visual.preprocess_cfg),
         reference_pixels=transform,
         logit_scale=float(model.logit_scale.detach().exp()),
-        tap=_tap(model.visual),
+        target_layer=_target_layer(model.visual),
         text=TextSide(
             Tower(model, lambda model, tokens: model.encode_text(tokens)),
             from_open_clip(tokenizer),
@@ -134,9 +134,9 @@ def _preprocessing(source: Source, settings: dict[str, Any]) -> Preprocessing:
     )
 
 
-def _tap(visual: Any) -> Tap | None:
+def _target_layer(visual: Any) -> TargetLayer | None:
     if isinstance(visual, ModifiedResNet):
-        return Tap("visual.attnpool", None)
+        return TargetLayer("visual.attnpool", None)
     if isinstance(visual, TimmModel):
-        return timm_tap(visual.trunk, "visual.trunk.")
-    return Tap(f"visual.transformer.resblocks.{len(visual.transformer.resblocks) - 1}", 1)
+        return timm_target_layer(visual.trunk, "visual.trunk.")
+    return TargetLayer(f"visual.transformer.resblocks.{len(visual.transformer.resblocks) - 1}", 1)

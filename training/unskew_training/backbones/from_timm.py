@@ -8,7 +8,7 @@ from torch import nn
 
 from unskew.errors import UnskewError, first_line
 from unskew.runtime.preprocessing import Preprocessing
-from unskew_training.backbones.backbone import Backbone, Tap, Tower
+from unskew_training.backbones.backbone import Backbone, TargetLayer, Tower
 from unskew_training.backbones.source import quietly
 
 
@@ -49,16 +49,16 @@ def timm_backbone(network: Any, side: int | None = None) -> Backbone:
         std=config["std"],
     )
     tower = Tower(network, lambda model, pixels: model(pixels))
-    return Backbone(tower, preprocessing, timm.data.create_transform(**config), 1.0, timm_tap(network))
+    return Backbone(tower, preprocessing, timm.data.create_transform(**config), 1.0, timm_target_layer(network))
 
 
-def timm_tap(network: Any, prefix: str = "") -> Tap | None:
-    """The tap of a timm ViT or convolutional network; None for one that keeps its maps in another layout."""
+def timm_target_layer(network: Any, prefix: str = "") -> TargetLayer | None:
+    """The target layer of a timm ViT or convolutional network; None for one that keeps its maps in another layout."""
     if hasattr(network, "num_prefix_tokens") and hasattr(network, "blocks"):
         pooled = getattr(network, "attn_pool", None) is not None
         path = "attn_pool" if pooled else f"blocks.{len(network.blocks) - 1}"
-        return Tap(prefix + path, network.num_prefix_tokens)
+        return TargetLayer(prefix + path, network.num_prefix_tokens)
     if getattr(network, "output_fmt", "NCHW") != "NCHW":
         return None
     paths = [path for path in ("global_pool", "head") if isinstance(getattr(network, path, None), nn.Module)]
-    return Tap(prefix + paths[0], None) if paths else None
+    return TargetLayer(prefix + paths[0], None) if paths else None

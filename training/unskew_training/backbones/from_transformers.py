@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoImageProcessor, AutoModel, AutoTokenize
 from unskew.errors import UnskewError
 from unskew.runtime.preprocessing import Preprocessing
 from unskew.runtime.tokenizer import TokenizerSettings
-from unskew_training.backbones.backbone import Backbone, Tap, TextSide, Tower, preview_side, shrunk
+from unskew_training.backbones.backbone import Backbone, TargetLayer, TextSide, Tower, preview_side, shrunk
 from unskew_training.backbones.source import Source, reads_lower_case
 from unskew_training.backbones.tokenizer_conversion import add_lower_casing, from_transformers, tells_case
 
@@ -35,7 +35,9 @@ def load(source: Source) -> Backbone:
         preprocessing=_preprocessing(processor),
         reference_pixels=lambda image: processor(image, return_tensors="pt")["pixel_values"][0],
         logit_scale=float(model.logit_scale.detach().exp()),
-        tap=Tap("vision_model.head", 0) if config.model_type == "siglip" else Tap(last_block, 1),
+        target_layer=TargetLayer("vision_model.head", 0)
+        if config.model_type == "siglip"
+        else TargetLayer(last_block, 1),
         text=_text_side(source, model),
         preview=lambda: Tower(model, preview),
     )

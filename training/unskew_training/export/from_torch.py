@@ -49,14 +49,14 @@ def export_backbone(backbone: Backbone, name: str, revision: str, folder: Path) 
     encoder = PixelEncoder(backbone)
 
     def export_image() -> None:
-        outputs = ["embedding", "features"] if backbone.tap else ["embedding"]
+        outputs = ["embedding", "features"] if backbone.target_layer else ["embedding"]
         model = trace(encoder, {"pixels": torch.from_numpy(pixels[:2])}, outputs)
         save_checked(model, folder / "graphs/image.fp32", {"pixels": pixels}, "embedding", expected)
 
     steps = [export_image]
     if text := backbone.text:
         steps.append(lambda: _export_text(text, name, folder))
-    if backbone.tap:
+    if backbone.target_layer:
         steps.append(lambda: _export_heatmap(encoder, name, torch.from_numpy(pixels), folder))
     else:
         notice(f"{name} has no layer that heatmaps can be read from, so its bundles cannot explain.")
@@ -79,7 +79,7 @@ def export_preview(backbone: Backbone, name: str, reference_file: Path, folder: 
     """Write fast mode's first pass, in int8, checked against the torch model at the same reduced size."""
     if backbone.preview is None:
         raise UnskewError(f"{name}: --fast needs a ViT that takes smaller images, and this encoder is not one")
-    encoder = PixelEncoder(replace(backbone, image=backbone.preview(), tap=None))
+    encoder = PixelEncoder(replace(backbone, image=backbone.preview(), target_layer=None))
     reference = load_file(reference_file)
     pixels = torch.from_numpy(reference["pixels"])
     with torch.no_grad():
@@ -157,8 +157,8 @@ def trace(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str], *, b
 def trace_heatmap(encoder: PixelEncoder, pixels: Tensor) -> onnx.ModelProto:
     """The graph (features, direction) -> `PixelEncoder.maps_and_gradients`.
 
-    The whole tower is traced with its features swapped at the tap. All ahead of the tap is then dead code, so the
-    graph holds just the layers after it, forwards and backwards, whatever the architecture.
+    The whole tower is traced with its features swapped at the target layer. All ahead of it is then dead code, so
+    the graph holds just the layers after it, forwards and backwards, whatever the architecture.
     """
     with torch.no_grad():
         embedding, features = encoder(pixels)

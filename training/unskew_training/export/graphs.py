@@ -134,7 +134,7 @@ class Linear:
 
 
 @dataclass(frozen=True)
-class Activity:
+class ActivationStats:
     """Per-channel statistics of a value over the calibration inputs."""
 
     mean: Array
@@ -176,7 +176,7 @@ def as_linear(
     return Linear(nodes, node.input[0], nodes[-1].output[0], weight, values)
 
 
-def observe(graph: Path, names: list[str], calibration: Array) -> dict[str, Activity]:
+def observe(graph: Path, names: list[str], calibration: Array) -> dict[str, ActivationStats]:
     """Run each row of `calibration` alone, as the graph's one input."""
     if not names:
         return {}
@@ -191,9 +191,9 @@ def observe(graph: Path, names: list[str], calibration: Array) -> dict[str, Acti
     for row in calibration:
         for name, value in zip(names, session.run(names, {model.graph.input[0].name: row[None]}), strict=True):
             tokens = value.reshape(-1, value.shape[-1])
-            seen[name].append(Activity(tokens.mean(0), tokens.min(0), tokens.max(0), len(tokens)))
+            seen[name].append(ActivationStats(tokens.mean(0), tokens.min(0), tokens.max(0), len(tokens)))
     return {
-        name: Activity(
+        name: ActivationStats(
             np.mean([each.mean for each in images], axis=0),
             np.min([each.low for each in images], axis=0),
             np.max([each.high for each in images], axis=0),
@@ -203,7 +203,9 @@ def observe(graph: Path, names: list[str], calibration: Array) -> dict[str, Acti
     }
 
 
-def rounded(layer: Linear, seen: Activity, shift: Array | float, spread: Array | float) -> tuple[Array, Array, Array]:
+def rounded(
+    layer: Linear, seen: ActivationStats, shift: Array | float, spread: Array | float
+) -> tuple[Array, Array, Array]:
     """The layer's int8 weights, their scales and its bias, for an input of (source - shift) / spread."""
     weight, scale = quantise_weights(layer.weight * np.reshape(spread, (-1, 1)))
     # The bias takes up the shift, and what rounding the weights does to the mean input.

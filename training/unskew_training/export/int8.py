@@ -20,7 +20,7 @@ from unskew.support.arrays import Array
 from unskew_training.export.fp16 import widen_weights
 from unskew_training.export.graphs import (
     RUNTIME_DOMAIN,
-    Activity,
+    ActivationStats,
     Linear,
     Nodes,
     as_linear,
@@ -93,7 +93,11 @@ def quantise(fp32_graph: Path, calibration: Array) -> onnx.ModelProto:
 
 
 def _smooth_norm(
-    built: Nodes, norm: onnx.NodeProto, constants: dict[str, onnx.TensorProto], layers: list[Linear], seen: Activity
+    built: Nodes,
+    norm: onnx.NodeProto,
+    constants: dict[str, onnx.TensorProto],
+    layers: list[Linear],
+    seen: ActivationStats,
 ) -> _ScaledInput:
     weights = np.abs(np.concatenate([layer.weight for layer in layers], axis=1))
     weight_reach = (weights / (weights.max(axis=0) + 1e-12)).max(axis=1)
@@ -106,7 +110,7 @@ def _smooth_norm(
     return _ScaledInput(name, seen.mean, spread)
 
 
-def _level_tokens(built: Nodes, source: str, seen: Activity) -> _ScaledInput:
+def _level_tokens(built: Nodes, source: str, seen: ActivationStats) -> _ScaledInput:
     is_rectified = seen.high.max() > -4 * seen.low.min()
     if not is_rectified:
         return _ScaledInput(source)
@@ -114,7 +118,7 @@ def _level_tokens(built: Nodes, source: str, seen: Activity) -> _ScaledInput:
     return _ScaledInput(built.add("Mul", source, built.add("Reciprocal", peaks)), token_peaks=peaks)
 
 
-def _add_quantised(built: Nodes, layer: Linear, feed: _ScaledInput, seen: Activity) -> None:
+def _add_quantised(built: Nodes, layer: Linear, feed: _ScaledInput, seen: ActivationStats) -> None:
     weight, scale, bias = rounded(layer, seen, feed.shift, feed.spread)
     multiply = partial(built.add, _DYNAMIC, feed.name, weight, scale, domain=RUNTIME_DOMAIN)
     if feed.token_peaks is None:
@@ -190,7 +194,7 @@ def _as_floats(node: onnx.NodeProto, constants: dict[str, onnx.TensorProto]) -> 
     return Linear([node], node.input[0], node.output[0], weight * scale, bias)
 
 
-def _evened(built: Nodes, source: str, seen: Activity, layer: Linear) -> tuple[str, list[str | Array]]:
+def _evened(built: Nodes, source: str, seen: ActivationStats, layer: Linear) -> tuple[str, list[str | Array]]:
     """A few of these channels are ten times the rest, which would leave a plain image few steps."""
     reach = np.maximum(-seen.low, seen.high)
     spread = np.maximum(reach, np.median(reach) + 1e-6) ** _EVENING

@@ -66,7 +66,7 @@ class Network(nn.Module):
     def __init__(self, backbone: Backbone, name: str, labels: tuple[str, ...]) -> None:
         super().__init__()
         self.backbone, self.name, self._labels = backbone, name, labels
-        self.encoder = PixelEncoder(replace(backbone, tap=None))
+        self.encoder = PixelEncoder(replace(backbone, target_layer=None))
         height, width = backbone.preprocessing.height, backbone.preprocessing.width
         try:
             with torch.no_grad():
