@@ -115,11 +115,11 @@ def vig(bench, weights, file):
     }
     captioner, outcomes = Captioner(CAPTIONER, "auto"), defaultdict(list)
     for model, cases in models.items():
-        for case, mappers in cases:
+        for case, sources in cases:
             for way, given in masking.WAYS.items():
                 options = {"sample": masking.SAMPLE, "max_captions": masking.CAPTIONS_A_CLASS} | given
                 own_masking, wants_captions = options.pop("masking", None), options.pop("captions", False)
-                evidence = bench.evidence(case, captioner=captioner if wants_captions else None, **mappers, **options)
+                evidence = bench.evidence(case, captioner=captioner if wants_captions else None, **sources, **options)
                 evidence.masking = own_masking or evidence.masking
                 outcomes[model, way].append(outcome := outcome_of(case, evidence, find(evidence)))
                 print(case.benchmark.name, case.kind, way, outcome, sep=" | ", flush=True)
