@@ -1,8 +1,10 @@
+import gc
 import os
 import shutil
 import tempfile
 from functools import partial
 from itertools import filterfalse
+from math import inf
 from pathlib import Path
 
 import pytest
@@ -30,6 +32,8 @@ SLOW_FIXTURES = {
     "siglip_2",
 }
 SLOW_MARKERS = {"real", "gpu", "ray", "slow"}
+# It exports the default encoder, which takes minutes, and for which every other test of that encoder would wait.
+FIRST_FILE = "test_walkthrough.py"
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -41,9 +45,12 @@ def pytest_addoption(parser):
 
 
 @pytest.hookimpl(optionalhook=True)
-def pytest_xdist_auto_num_workers():
-    """xdist would count the host's cores, and not a container's. Each worker may hold an encoder in its memory."""
-    return min(cpu_count(), 8)
+def pytest_xdist_auto_num_workers(config):
+    """xdist would count the host's cores, and not a container's. Each worker may hold an encoder in its memory.
+
+    In a whole run, one worker is often waiting for a server, a download or another's export, so there is one to spare.
+    """
+    return min(cpu_count() + (not config.getoption("quick")), 8)
 
 
 def pytest_configure(config):
@@ -65,18 +72,53 @@ def pytest_configure(config):
             patch.setenv(variable, str(max(cpu_count() // workers, 1)))
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The libraries leave millions of objects, which the garbage collector would go through again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(50_000)
+        gc.enable()
+
+
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     if config.getoption("quick"):
         config.hook.pytest_deselected(items=list(filter(is_slow, items)))
         items[:] = filterfalse(is_slow, items)
+    turns = {}
+    for test in items:
+        turns[test.path] = min(turn_of(test), turns.get(test.path, inf))
+    items.sort(key=lambda test: turns[test.path])
+
+
+def turn_of(test):
+    """Long files start early, so that the workers end together. A file takes the earliest turn of any of its tests."""
+    needs = needs_of(test)
+    if test.path.name == FIRST_FILE:
+        return 0
+    if "real" in needs:
+        # By then the export is there.
+        return 2
+    if needs & {"ray", "slow", "launch", "_prometheus_installed"}:
+        return 1
+    return 3 if needs & SLOW_FIXTURES else 4
 
 
 def is_slow(test):
-    needs = set(test.fixturenames)
+    return bool(needs_of(test) & (SLOW_FIXTURES | SLOW_MARKERS))
+
+
+def needs_of(test):
+    """The names of its fixtures and markers."""
+    needs = {*test.fixturenames, *(mark.name for mark in test.iter_markers())}
     # `store` asks for the cluster only as it runs, and for one of its parameters.
     if hasattr(test, "callspec") and test.callspec.params.get("store") == "postgresql":
         needs.add("postgres")
-    return bool(needs & SLOW_FIXTURES or {mark.name for mark in test.iter_markers()} & SLOW_MARKERS)
+    return needs
 
 
 @pytest.fixture(scope="session")
@@ -149,8 +191,11 @@ def tiny_table(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def real_bundle(unskew, tmp_path_factory):
-    """The example task on the default encoder. Tests that use it carry the `real` marker."""
-    bundle = tmp_path_factory.mktemp("real") / "bundle"
-    unskew("fit", EXAMPLES / "waterbirds.yaml", "--out", bundle)
+def real_bundle(unskew, tmp_path_factory, worker_id):
+    """The example task on the default encoder, fitted once for all workers. Its tests carry the `real` marker."""
+    own = tmp_path_factory.getbasetemp()
+    bundle = (own if worker_id == "master" else own.parent) / "real-bundle"
+    with FileLock(bundle.with_suffix(".lock")):
+        if not bundle.exists():
+            unskew("fit", EXAMPLES / "waterbirds.yaml", "--out", bundle)
     return bundle
