@@ -12,6 +12,11 @@ source .venv/bin/activate
 installed=".venv/installed-$1"
 if ! cat pyproject.toml constraints.txt | cmp --silent - "$installed"; then
     echo "Installing unskew[$1] into .venv" >&2
-    pip install --quiet --no-compile --constraint constraints.txt --editable ".[$1]"
+    # uv, for those who have it, takes under half of pip's time.
+    if command -v uv >/dev/null; then
+        uv pip install --quiet --constraint constraints.txt --editable ".[$1]"
+    else
+        pip install --quiet --no-compile --constraint constraints.txt --editable ".[$1]"
+    fi
     cat pyproject.toml constraints.txt >"$installed"
 fi
