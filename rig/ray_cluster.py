@@ -51,6 +51,8 @@ def sealed_network():
     ):
         assert holder.stdout.readline() == "up\n"
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+        # Ray gives its workers a low priority, at which they hardly run while other tests keep the cores busy.
+        inherited["RAY_worker_niceness"] = "0"
 
         def start(*command, env=None, **options):
             entered = ["nsenter", f"--target={holder.pid}", "--net", *map(str, command)]

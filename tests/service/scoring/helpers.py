@@ -54,10 +54,10 @@ def save_long_table(path, images, count):
     return path
 
 
-def wait_for(condition, process, seconds=300):
+def wait_for(condition, process, seconds=300, pause=0.01):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert process.poll() is None, "the process ended first"
         assert time.monotonic() < deadline
-        time.sleep(0.01)
+        time.sleep(pause)
     return result

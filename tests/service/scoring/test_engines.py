@@ -56,7 +56,7 @@ def test_ray_takes_up_a_local_job_and_answers_as_the_api_does(start, score, serv
         part.unlink()
 
     with start(UNSKEW, "score", tiny_bundle, photos[0].parent, "--out", out, "--engine=ray", "--json", **PIPES) as job:
-        ray_environment = wait_for(lambda: processes_named("gcs_server", job), job)[0].environ()
+        ray_environment = wait_for(lambda: processes_named("gcs_server", job), job, pause=0.5)[0].environ()
         assert ray_environment["RAY_USAGE_STATS_ENABLED"] == "0"
         assert Path(ray_environment["HOME"], "ray_bootstrap_config.yaml").is_file()
         stdout, stderr = job.communicate(timeout=600)
@@ -74,7 +74,7 @@ def test_two_nodes_share_a_job_that_survives_a_killed_worker(start, tiny_bundle,
     command = [UNSKEW, "score", tiny_bundle, table, "--out", out, "--engine=ray", "--part-size=50"]
 
     with two_nodes(start) as (cluster, env), start(*command, env=env, **PIPES) as job:
-        wait_for(lambda: len(part_times(out)) > 20, job)
+        wait_for(lambda: len(part_times(out)) > 20, job, pause=0.05)
         wait_for(lambda: processes_named("ray::MapWorker(MapBatches(PartActor)).submit", cluster), job)[0].kill()
         assert len(part_times(out)) < 60
         _, stderr = job.communicate(timeout=600)
