@@ -32,12 +32,15 @@ from unskew_training.export.variants import add_variants
 _EXPORT_VERSION = 2
 
 
-def exported_encoder(spec: str, precision: str = "auto", *, fast: bool = False) -> Encoder:
+def exported_encoder(spec: str | Bundle, precision: str = "auto", *, fast: bool = False) -> Encoder:
     """The encoder named by `spec` with the image graphs that `precision` and `fast` ask for, exported if need be."""
-    if (Path(spec) / MANIFEST_FILE).is_file():
+    if isinstance(spec, Bundle) or (Path(spec) / MANIFEST_FILE).is_file():
+        bundle = spec if isinstance(spec, Bundle) else Bundle.open(spec)
         if fast or precision != "auto":
-            raise UnskewError(f"{spec}: a bundle lends its graphs as they are; for others, name the encoder itself")
-        return Bundle.open(spec).encoder
+            raise UnskewError(
+                f"{bundle.folder}: a bundle lends its graphs as they are; for others, name the encoder itself"
+            )
+        return bundle.encoder
     source = resolve(spec)
     key = hashlib.sha256(f"{source.name} {source.revision} {_EXPORT_VERSION}".encode()).hexdigest()[:16]
     folder = exports_folder() / key

@@ -7,9 +7,12 @@ from typing import Any
 
 from unskew.bundle import Bundle
 from unskew.classifier import Classifier, Destination
+from unskew.data.datasets import Dataset
+from unskew.data.examples import Unreadable
 from unskew.errors import UnskewError
 from unskew.evaluation.feedback import feedback_records
 from unskew.evaluation.report import evaluate_outputs
+from unskew.evaluation.samples import Sample
 from unskew.head import Head
 from unskew.manifest import Provenance, Reference
 from unskew.output import ATTRIBUTE, MAIN, OOD_DETECTOR, PLAIN, outputs_from
@@ -22,7 +25,7 @@ from unskew.task import Task
 from unskew_training.defaults import FAST_MARGIN
 from unskew_training.export.bundle_writer import write_bundle
 from unskew_training.export.cache import exported_encoder
-from unskew_training.fit.calibration import calibration_of
+from unskew_training.fit.calibration import Calibration, calibration_of
 from unskew_training.fit.inputs import FitInputs, Labels, gather_labels
 from unskew_training.fit.keywords import KEYWORD_KIND, Words, with_keyword_attributes
 from unskew_training.fit.prompt_selection import PromptTrial, read_audit, select_prompts
@@ -55,9 +58,28 @@ class FitOptions:
     device: str
 
 
+@dataclass(frozen=True)
+class FitImages:
+    """The images of a fit, embedded. A head may learn from `labelled` and `pool`, which lack those of `calibration`."""
+
+    labels: Labels | None
+    unlabelled: Dataset | None
+    labelled: Sample | None
+    pool: Array | None
+    calibration: Calibration | None = None
+
+    @property
+    def typical(self) -> Array | None:
+        """Labelled images are often picked to be balanced, so the others say more of what traffic will look like."""
+        return self.pool if self.pool is not None else self.labels.sample.embeddings if self.labels else None
+
+    @property
+    def unreadable(self) -> tuple[Unreadable, ...]:
+        return tuple(each for source in (self.labels, self.unlabelled) if source for each in source.unreadable)
+
+
 def run_fit(inputs: FitInputs, options: FitOptions, destination: Destination) -> Classifier:
     # What can be refused comes ahead of the export.
-    start, learned = inputs.start, inputs.learned
     words, audited = (
         (Words({}, {}, {}), None) if options.keywords is None else read_audit(options.keywords, inputs.task)
     )
@@ -70,71 +92,96 @@ def run_fit(inputs: FitInputs, options: FitOptions, destination: Destination) ->
             "The task has no attributes, so this is plain zero-shot and removes no bias. "
             "Give it images with --unlabelled, or let `unskew draft` propose attributes."
         )
-    encoder = exported_encoder(str(start.folder) if start else options.encoder, options.precision, fast=options.fast)
-    if not learned:
-        check_classes(task, encoder, inputs.labelled)
+    embedder = _embedder(inputs.start, options)
+    if not inputs.learned:
+        check_classes(task, embedder.encoder, inputs.labelled)
 
-    embedder = Embedder(encoder, options.device)
-    if options.device == "cuda":
-        embedder.image_encoder  # noqa: B018  Asked for by name, a GPU must be there even if there is only text to embed.
     text = TaskText(task, embedder.sentences, embedder.scale, options.seed, options.max_scenes, words.flat)
     heads = side_heads(text)
-    labels = (
-        gather_labels(inputs.labelled, task, embedder, heads.get(f"{ATTRIBUTE}.{kind}")) if inputs.labelled else None
+    images = _embed_images(inputs, options, task, embedder, heads.get(f"{ATTRIBUTE}.{kind}"))
+    prompts, trial = text, None
+    if options.keywords is not None and options.method == "auto":
+        prompts, trial = select_prompts(text, words, audited, images.labelled, embedder.encoder.info.name)
+        # The keywords go on defining groups, whether or not the head is made from them.
+        task = task.model_copy(update={"classes": prompts.task.classes})
+
+    evidence = RECIPE.evidence(prompts, images.pool, images.labelled, inputs.class_mix, guarded=text)
+    fitted = _main_head(evidence, inputs, options.method, trial)
+    heads = {MAIN: fitted.head} | heads
+    if options.none_of_these and (detector := _detector(evidence, inputs.start)):
+        heads[OOD_DETECTOR] = detector
+    for caution in [] if fitted.validation or inputs.learned else cautions(evidence, fitted.head, images.typical):
+        warn(caution)
+
+    provenance = _provenance(task, inputs, options, images, heads, fitted, words, trial)
+    # Of the text method alone: what was fitted to images does not carry over to sentences.
+    is_checked = prompts.task.attributes and not inputs.learned and fitted.method in RECIPE.methods
+    pairs = check_bias(prompts, plain(prompts), RECIPE.text_head(fitted.method, prompts)) if is_checked else []
+    bundle = write_bundle(destination.folder, embedder.encoder, heads, provenance, slim=options.slim)
+    reading = describe_reading(prompts, RECIPE.templates.templates(evidence))
+    report = FitReport(bundle, destination.is_kept, reading, pairs, fitted.validation, images.unreadable, trial)
+    return destination.classifier(bundle, options.device, report)
+
+
+def _embedder(start: Bundle | None, options: FitOptions) -> Embedder:
+    embedder = Embedder(
+        exported_encoder(start or options.encoder, options.precision, fast=options.fast), options.device
     )
+    if options.device == "cuda":
+        embedder.image_encoder  # noqa: B018  Asked for by name, a GPU must be there even if there is only text to embed.
+    return embedder
+
+
+def _embed_images(
+    inputs: FitInputs, options: FitOptions, task: Task, embedder: Embedder, attribute: Head | None
+) -> FitImages:
+    labels = gather_labels(inputs.labelled, task, embedder, attribute) if inputs.labelled else None
     if labels and labels.feedback and task.groups_by_class(options.group_by):
         labels = replace(labels, sample=labels.sample.by_class())
     embedded = embedder.dataset(inputs.unlabelled) if inputs.unlabelled else None
     unlabelled, pool = embedded or (None, None)
+    if not (labels and options.max_error and inputs.population):
+        return FitImages(labels, unlabelled, labels.sample if labels else None, pool)
+    is_the_pool = inputs.population is inputs.unlabelled
+    population = embedded if embedded and is_the_pool else embedder.dataset(inputs.population)
+    calibration = calibration_of(labels, *population, task.labels, options.max_error, options.seed)
+    labelled = labels.sample.subset(calibration.others(labels.sample.embeddings))
+    pool = pool[rows] if pool is not None and len(rows := calibration.others(pool)) else None
+    return FitImages(labels, unlabelled, labelled, pool, calibration)
 
-    labelled, calibration = labels.sample if labels else None, None
-    if labels and options.max_error and inputs.population:
-        is_the_pool = inputs.population is inputs.unlabelled
-        population = embedded if embedded and is_the_pool else embedder.dataset(inputs.population)
-        calibration = calibration_of(labels, *population, task.labels, options.max_error, options.seed)
-        labelled = labels.sample.subset(calibration.others(labels.sample.embeddings))
-        pool = pool[rows] if pool is not None and len(rows := calibration.others(pool)) else None
-    prompts, trial = text, None
-    if options.keywords is not None and options.method == "auto":
-        prompts, trial = select_prompts(text, words, audited, labelled, encoder.info.name)
-        # The keywords go on defining groups, whether or not the head is made from them.
-        task = task.model_copy(update={"classes": prompts.task.classes})
 
-    evidence = RECIPE.evidence(prompts, pool, labelled, inputs.class_mix, guarded=text)
-    if learned:
-        fitted = RECIPE.go_on(Selection(learned.manifest.method, learned.main.head), evidence)
-    else:
-        favoured = trial.chosen.method if trial else start.manifest.method if start else None
-        fitted = RECIPE.fit(evidence, options.method, favoured)
-    heads = {MAIN: fitted.head} | heads
-    if options.none_of_these and (detector := _detector(evidence, start)):
-        heads[OOD_DETECTOR] = detector
-    bound = calibration.bound(fitted.head) if calibration else None
+def _main_head(evidence: Evidence, inputs: FitInputs, method: str, trial: PromptTrial | None) -> Selection:
+    if learned := inputs.learned:
+        return RECIPE.go_on(Selection(learned.manifest.method, learned.main.head), evidence)
+    favoured = trial.chosen.method if trial else inputs.start.manifest.method if inputs.start else None
+    return RECIPE.fit(evidence, method, favoured)
 
-    # Labelled images are often picked to be balanced, so the others say more of what traffic will look like.
-    typical = pool if pool is not None else labels.sample.embeddings if labels else None
-    for caution in [] if fitted.validation or learned else cautions(evidence, fitted.head, typical):
-        warn(caution)
-    counts = {"max_scenes": options.max_scenes, "unlabelled": len(unlabelled.examples) if unlabelled else 0}
-    provenance = Provenance(
+
+def _provenance(
+    task: Task,
+    inputs: FitInputs,
+    options: FitOptions,
+    images: FitImages,
+    heads: Mapping[str, Head],
+    fitted: Selection,
+    words: Words,
+    trial: PromptTrial | None,
+) -> Provenance:
+    start, learned, labels = inputs.start, inputs.learned, images.labels
+    bound = images.calibration.bound(fitted.head) if images.calibration else None
+    pool_size = len(images.unlabelled.examples) if images.unlabelled else 0
+    counts = {"max_scenes": options.max_scenes, "unlabelled": pool_size}
+    return Provenance(
         task=task,
         method=fitted.method,
         seed=options.seed,
         settings=counts | _learned_from(labels, learned, trial, fitted),
         keywords=learned.manifest.keywords if learned else words.keywords,
         evaluation=_on_its_own_labels(heads, labels) if labels else None,
-        reference=None if typical is None else reference_mix(heads, typical),
+        reference=None if images.typical is None else reference_mix(heads, images.typical),
         fast_margin=FAST_MARGIN if options.fast else start.manifest.fast_margin if start and not bound else None,
         error_bound=bound,
     )
-    # Of the text method alone: what was fitted to images does not carry over to sentences.
-    is_checked = prompts.task.attributes and not learned
-    pairs = check_bias(prompts, plain(prompts), RECIPE.text_head(fitted.method, prompts)) if is_checked else []
-    bundle = write_bundle(destination.folder, encoder, heads, provenance, slim=options.slim)
-    unreadable = (*(labels.unreadable if labels else ()), *(unlabelled.unreadable if unlabelled else ()))
-    reading = describe_reading(prompts, RECIPE.templates.templates(evidence))
-    report = FitReport(bundle, destination.is_kept, reading, pairs, fitted.validation, unreadable, trial)
-    return destination.classifier(bundle, options.device, report)
 
 
 def side_heads(text: TaskText) -> dict[str, Head]:

@@ -42,7 +42,7 @@ class Pool:
     def __init__(self, inputs: FitInputs, *, encoder: str, seed: int, device: str) -> None:
         self.task, self.bundle, self.sources = inputs.task, inputs.start, inputs.labelled
         assert inputs.unlabelled is not None
-        exported = self.bundle.encoder if self.bundle else exported_encoder(encoder)
+        exported = exported_encoder(self.bundle or encoder)
         check_wording(self.task, exported)
         self.embedder, self._seed = Embedder(exported, device), seed
         self.dataset, self.embeddings = self.embedder.dataset(inputs.unlabelled)
