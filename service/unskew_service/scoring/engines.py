@@ -154,6 +154,8 @@ class RayEngine:
 
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
+        # An actor has one task at a time, so it never looks busier than this, and the pool could otherwise not grow.
+        context.autoscaling_config.actor_pool_util_upscaling_threshold = 1.0
         logging.getLogger("ray.data").setLevel(logging.ERROR)
 
         resources = ray.cluster_resources()
