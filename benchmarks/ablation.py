@@ -46,7 +46,7 @@ OF_THE_POOL = {
     "class offsets": replace(RECIPE, on_pool=()),
     "offsets: absent classes": offsets(presences=(-2, -1)),
     "offsets: unequal clusters": offsets(imbalances=(2, 3)),
-    "offsets: leeway": offsets(leeway=0),
+    "offsets: shrinking where classes merge": offsets(unclear_strength=1),
     "offsets: shrinking on small pools": offsets(half_weight=0),
 }
 OF_SUBTYPES = {"the check for class collapse": having("selector", collapse_share=0)}
@@ -55,12 +55,9 @@ OF_LABELS = {
     "probe: erasing directions": having("probe", erase=False),
     "pseudo-groups: built-in nuisances": having("pseudo_groups", built_in=False),
     "pseudo-groups: the principal component": having("pseudo_groups", principal=False),
-    "cross-validating other methods": having("selector", compete=False),
+    "probe: whitening": having("probe", whitening=0),
 }
-FROM_THE_POOL = {
-    "probe: logit adjustment": having("probe", adjustment=0),
-    "probe: adjustment beyond 1": having("probe", adjustment=1),
-}
+FROM_THE_POOL = {"probe: logit adjustment": having("probe", adjust=False)}
 FROM_ELSEWHERE = {"probe: group weights": having("probe", balance=False), "probe: margins": having("probe", margin=0)}
 # By the wording, what else is given, and the kinds of pool: the parts that can matter.
 SETTINGS = {

@@ -17,7 +17,17 @@ def fit(method="auto", labelled=None, unlabelled=None, text=None):
 def test_a_few_labels_mend_a_boundary_that_text_misplaces():
     fitted = fit(labelled=images((8, 8, 8, 8), shift=0.3))
     assert worst(fit().head, shift=0.3) < 0.7 < 0.9 < worst(fitted.head, shift=0.3)
-    assert {each.method for each in fitted.validation.candidates} >= {"plain", "scenes", "prism", "orth-cali"}
+    assert {each.method for each in fitted.validation.candidates} == {"scenes", "plain", "no text"}
+
+
+def test_labels_drop_a_text_that_misleads_and_keep_one_that_helps():
+    sample = images((10, 10, 10, 10)).by_class()
+    # These two words know the place, and nothing of the shape.
+    misnamed = text_of({"classes": {"circle": {"name": "grass"}, "square": {"name": "sand"}}})
+    fitted = fit(labelled=sample, text=misnamed)
+    assert worst(fit(text=misnamed).head) < 0.1
+    assert (fitted.method, fit(labelled=sample).method) == ("no text", "scenes")
+    assert worst(fitted.head) > 0.95
 
 
 def test_lopsided_labels_serve_the_small_groups_too():

@@ -25,10 +25,6 @@ from unskew_training.methods.catalogue import default_method
 from unskew_training.methods.groups import MIN_SEPARATE_SIZE
 from unskew_training.methods.scenes import TaskText
 
-# In accuracy. For less than this, the task stays as its author wrote it.
-_LEAST_GAIN = 0.01
-# Skewed images hold too few of the rare groups to show all that a confirmed keyword is worth, so it wins a near tie.
-_HEAD_START = 0.03
 _LEAST_IMAGES = 40
 # A class keeps so many keywords, and so many words of its usual setting.
 _MOST_A_CLASS, _OPPOSITES = 6, 6
@@ -64,13 +60,7 @@ class PromptTrial(BaseModel, frozen=True):
 
     @property
     def chosen(self) -> TriedWording:
-        usual = self.tried[0]
-        better = [
-            each
-            for each in self.tried
-            if each.worst_group >= usual.worst_group and _merit(each) >= _merit(usual) + _LEAST_GAIN
-        ]
-        return max(better, key=lambda each: _merit(each) + _HEAD_START * each.keywords, default=usual)
+        return RECIPE.selector.among_wordings(self.tried)
 
     def to_text(self) -> str:
         usual, chosen = self.tried[0], self.chosen
@@ -129,10 +119,6 @@ def select_prompts(
 def _wording_of(task: Task, words: Words, encoder: str) -> str:
     read = without_keyword_attributes(task).model_dump(include={"template", "classes", "attributes", "scenes"})
     return hashlib.sha256(json.dumps([encoder, read, asdict(words)], sort_keys=True).encode()).hexdigest()[:16]
-
-
-def _merit(tried: TriedWording) -> float:
-    return (tried.worst_group + tried.mean_group) / 2
 
 
 def _groups(text: TaskText, sample: Sample, targets: Array) -> list[Array]:

@@ -14,7 +14,7 @@ from unskew_training.methods.offsets import ClassOffsets
 from unskew_training.methods.prompts import SceneMean, TemplateSelection
 from unskew_training.methods.pseudo_groups import PseudoGroups
 from unskew_training.methods.scenes import TaskText
-from unskew_training.methods.selection import Selection, Selector
+from unskew_training.methods.selection import NO_TEXT, Selection, Selector
 from unskew_training.methods.steps import Evidence, Step, run_steps
 
 
@@ -61,11 +61,16 @@ class Recipe:
         start = Selection(name, run_steps(self.steps(self.methods[name]), evidence))
         if method != "auto":
             return self.go_on(start, evidence)
-        rivals = {name: self.steps(step) for name, step in self.methods.items()}
         if name != "plain":
             # The scenes' mean erases nothing, and no single subtype can sway it.
-            start = self.selector.without_labels(start, rivals["plain"], self.steps(SceneMean()), evidence)
-        return self.selector.with_labels(start, rivals, self.probe, evidence) if evidence.labelled else start
+            names = self.steps(self.methods["plain"])
+            start = self.selector.without_labels(start, names, self.steps(SceneMean()), evidence)
+        if not evidence.labelled:
+            return start
+        rivals = {NO_TEXT: Head.from_banks(start.head.labels, 0 * evidence.text.class_vectors, evidence.text.scale)}
+        if start.method != "plain":
+            rivals["plain"] = run_steps(self.steps(self.methods["plain"]), evidence)
+        return self.selector.with_labels(start, rivals, self.probe, evidence)
 
     def go_on(self, start: Selection, evidence: Evidence) -> Selection:
         """Let the labels teach a head that has been fitted already."""

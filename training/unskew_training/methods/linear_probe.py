@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import orth
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 
 from unskew.evaluation.samples import Sample
 from unskew.head import Head
@@ -66,25 +66,31 @@ class ProbeProblem:
                 result[~rest] = self.solve(regularisation, rest).logits(self.logits[~rest], self.features[~rest])
         return result
 
+    def losses(self, logits: Array) -> Array:
+        """Each labelled image's cross-entropy, as the fit counts it."""
+        return -log_softmax(logits + self.log_priors, axis=1)[np.arange(len(logits)), self.targets]
+
 
 @dataclass(frozen=True)
 class LinearProbe:
     """A linear layer on top of a head, shrunk towards that head.
 
     Where one class is mostly indoors and another mostly outdoors, such a layer learns the place, and cross-validation
-    cannot see it. So the direction between two pseudo-groups is erased from what the layer sees. If the labels come
-    from the pool, how common each class is in each pseudo-group is estimated there, given to the fit as known, and left
-    out of the head: logit adjustment (Menon et al., 2021). Other labels are weighted to balance their groups, and a
-    small group must be right by a wider margin (Cao et al., 2019).
+    cannot see it. So the images' principal components are damped in what the layer sees, and the direction of an
+    attribute that the task or the data names is erased. If the labels come from the pool, how common each class is in
+    each pseudo-group is estimated there, given to the fit as known, and left out of the head: logit adjustment (Menon
+    et al., 2021). Other labels are weighted to balance their groups, and a small group must be right by a wider margin
+    (Cao et al., 2019).
     """
 
     # The layer's weight decay, or the name of what alone may change.
-    regularisation: Regularisation = 0.005
+    regularisation: Regularisation = 0.003
+    # A principal component with this share of the variance has it halved. The largest are seldom the classes.
+    whitening: float = 0.02
     # In logits, how far off the head's offsets are likely to be: once a pool has corrected them, and from text alone.
     offset_priors: tuple[float, float] = (0.7, 3.0)
-    # The strength of logit adjustment. At 1, a rare group would be served equally well only if it had many labels.
-    adjustment: float = 1.5
-    # Whether to erase directions, and to weight labels that are not from the pool.
+    # Whether to adjust logits, to erase directions, and to weight labels that are not from the pool.
+    adjust: bool = True
     erase: bool = True
     balance: bool = True
     # A group of n labels must be right by margin / sqrt(n + margin_damping) logits.
@@ -112,13 +118,13 @@ class LinearProbe:
         directions = [
             self._direction(each, head, sample, targets) for each in shortcuts if each.is_erased and self.erase
         ]
-        residual = Residual(head, images, orth(np.transpose(directions)) if directions else None)
+        residual = Residual(head, images, orth(np.transpose(directions)) if directions else None, self.whitening)
         logits, features = residual.inputs(sample.embeddings)
         offset_prior = self.offset_priors[evidence.pool is None]
         problem = ProbeProblem(residual, logits, features, targets, np.ones(len(targets)), 0 * logits, offset_prior)
         if evidence.pool is not None and _is_drawn_from(evidence.pool, sample, targets):
             log_priors = self._log_priors(problem, evidence, evidence.pool[:: 1 + len(evidence.pool) // _MOST_IMAGES])
-            return replace(problem, log_priors=self.adjustment * log_priors)
+            return replace(problem, log_priors=self.adjust * log_priors)
         cells = [2 * targets + each.labelled_sides for each in shortcuts]
         weights = balancing_weights(sample.group_ids()) if given else _balanced(targets, cells if self.balance else [])
         margins = self._margins(cells)[:, None] * np.eye(len(head.labels))[targets] if cells else 0 * logits
@@ -135,7 +141,7 @@ class LinearProbe:
 
     def _found_shortcuts(self, evidence: Evidence, sample: Sample, images: Array, targets: Array) -> list[_Shortcut]:
         return [
-            _Shortcut(images, each.sides(images), each.sides(sample.embeddings), each.source != "images")
+            _Shortcut(images, each.sides(images), each.sides(sample.embeddings), each.source == "task")
             for each in evidence.divisions
             if each.source == "task"
             or each.separation > self.plain_separation

@@ -33,8 +33,8 @@ class ClassOffsets:
     presences: tuple[float, float] = (0.15, 0.6)
     # The share of the pool that would have to change class, at which clear clusters overrule the even estimate.
     imbalances: tuple[float, float] = (0.1, 0.2)
-    # As a share of an answer's usual lead. Between classes that merge, so small an offset is no better than none.
-    leeway: float = 0.12
+    # The share of the correction that is made where the classes merge. Clear clusters get all of it.
+    unclear_strength: float = 0.7
     # With this many images a class, half of the correction is made.
     half_weight: float = 0.5
     # In logits for each unit of log share: how far towards a rare class a boundary may move from a known mix.
@@ -68,8 +68,8 @@ class ClassOffsets:
         offsets, clearness = np.median([np.zeros(classes), balanced, midway], axis=0), self._clearness(logits + midway)
         imbalance = np.interp(np.abs(clusters - even).sum() / 2, self.imbalances, (0, 1))
         offsets += clearness.min() * imbalance * (midway - offsets)
-        leeway = self.leeway * (1 - clearness) * np.diff(np.sort(logits + offsets)[:, -2:]).mean()
-        return (offsets - np.clip(offsets, -leeway, leeway)) * count / (count + self.half_weight * classes)
+        strength = self.unclear_strength + (1 - self.unclear_strength) * clearness.min()
+        return strength * offsets * count / (count + self.half_weight * classes)
 
     def _estimates(self, logits: Array, mix: Array) -> tuple[Array, Array, Array]:
         """The offsets that give this mix, those that lie midway between the clusters, and the clusters' shares."""

@@ -61,8 +61,7 @@ class PseudoGroups:
             for value, direction in _contrasts(value_vectors(values, text.embed)).items()
         ]
         if self.principal and np.ptp(images, axis=0).any():
-            main = svds(images - images.mean(axis=0), k=1, v0=np.linspace(1, 2, min(images.shape)))[2][0]
-            unnamed.append(_divide("", "images", main, images))
+            unnamed.append(_divide("", "images", principal_components(images, 1)[0][0], images))
         kept: list[Division] = []
         for division in [*own, *(each for each in unnamed if each.separation >= self.least_separation)]:
             sides = division.sides(images)
@@ -70,6 +69,12 @@ class PseudoGroups:
             if self.least_share <= sides.mean() <= 1 - self.least_share and not any(is_known):
                 kept.append(division)
         return kept
+
+
+def principal_components(rows: Array, count: int) -> tuple[Array, Array]:
+    """Their directions, of shape (count, d), and the variance along each."""
+    _, sizes, directions = svds(rows - rows.mean(axis=0), k=count, v0=np.linspace(1, 2, min(rows.shape)))
+    return directions, sizes**2 / len(rows)
 
 
 def separation(values: Array, side: Array) -> float:

@@ -8,11 +8,14 @@ from scipy.optimize import minimize
 
 from unskew.head import Head
 from unskew.support.arrays import Array
+from unskew_training.methods.pseudo_groups import principal_components
 
 # The logits of a start that is no help are scaled down this far at most, to keep the head's numbers within float32.
 MAX_LOG_SCALE = 5.0
 # A group smaller than this is not weighted up any further, or one mislabelled image would steer the fit.
 _LEAST_GROUP = 5
+# Later components have too little variance for whitening to change them much.
+_MOST_COMPONENTS = 20
 _USUAL_EFFORT = {"maxiter": 100, "ftol": 1e-7}
 _LARGE_EFFORT = {"maxiter": 20, "ftol": 1e-5, "maxcor": 5}
 
@@ -33,27 +36,40 @@ class Correction:
 
 
 class Residual:
-    """Its features are the start's projected embeddings, centred and scaled, less the directions in `erased`."""
+    """Its features are the start's projected embeddings, centred and scaled, less the directions in `erased`.
 
-    def __init__(self, start: Head, embeddings: Array, erased: Array | None = None) -> None:
+    With `whitening`, a principal component that has that share of the variance has it halved, and larger ones more.
+    """
+
+    def __init__(self, start: Head, embeddings: Array, erased: Array | None = None, whitening: float = 0.0) -> None:
         projected = start.project(embeddings)
         self._start, self._centre, self._erased = start, projected.mean(axis=0), erased
+        total, count = float(projected.var(axis=0).sum()), min(_MOST_COMPONENTS, min(projected.shape) - 1)
+        self._components, self._shrinkage = projected[:0], np.zeros(0)
+        if whitening and total and count:
+            self._components, variances = principal_components(projected, count)
+            self._shrinkage = 1 - (1 + variances / total / whitening) ** -0.5
+            total -= float(variances @ (1 - (1 - self._shrinkage) ** 2))
         # A mean squared length of 1, so that one learning rate and one range of decays suit every encoder.
-        self._spread = float(np.sqrt(projected.var(axis=0).sum())) or 1.0
+        self._spread = total**0.5 or 1.0
 
     def inputs(self, embeddings: Array) -> tuple[Array, Array]:
         """The start's logits, and the features."""
-        logits = self._start.logits(embeddings)
-        features = (self._start.project(embeddings) - self._centre) / self._spread
-        if self._erased is not None:
-            features = (features - features @ self._erased @ self._erased.T).astype(features.dtype)
+        logits, centred = self._start.logits(embeddings), self._start.project(embeddings) - self._centre
+        features = self._whitened(self._without_erased(centred)).astype(centred.dtype)
         return logits - logits.mean(axis=1, keepdims=True), features
 
     def head(self, logit_scale: float, weight: Array, offsets: Array) -> Head:
-        """The same function as a head. A weight that was fitted to the features has no part in an erased direction."""
-        start, weight = self._start, weight / self._spread
+        """The same function as a head."""
+        start, weight = self._start, self._without_erased(self._whitened(weight))
         scaled = replace(start, temperature=start.temperature / logit_scale, offsets=logit_scale * start.offsets)
         return scaled.plus(weight, offsets - weight @ self._centre)
+
+    def _without_erased(self, vectors: Array) -> Array:
+        return vectors if self._erased is None else vectors - vectors @ self._erased @ self._erased.T
+
+    def _whitened(self, vectors: Array) -> Array:
+        return (vectors - (vectors @ self._components.T * self._shrinkage) @ self._components) / self._spread
 
 
 def is_large(images: int, classes: int) -> bool:

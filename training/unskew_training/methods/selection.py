@@ -1,17 +1,16 @@
-"""Choosing among lists of steps: by a check on the pool where there are no labels, and else by cross-validation."""
+"""The one selector: among lists of steps, by the pool or by cross-validation, and among an audit's wordings."""
 
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import compress, product
-from typing import Any
+from itertools import compress
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from scipy.special import log_softmax, softmax
 from tabulate import tabulate
 from threadpoolctl import threadpool_limits
 
-from unskew.errors import UnskewError, listed
+from unskew.errors import listed
 from unskew.evaluation.groups import GroupKey
 from unskew.evaluation.metrics import expected_calibration_error, percent
 from unskew.evaluation.samples import Sample
@@ -23,6 +22,23 @@ from unskew_training.methods.linear_probe import LinearProbe, ProbeProblem
 from unskew_training.methods.pseudo_groups import clearest, pseudo_groups_of, same_division
 from unskew_training.methods.residual import Regularisation, fit_correction, is_large
 from unskew_training.methods.steps import Evidence, Step, run_steps
+
+# The start of a probe that trusts the labels alone.
+NO_TEXT = "no text"
+
+
+class WordingScore(Protocol):
+    """The accuracies of a head that is made of text alone, and whether an audit's keywords are in that text."""
+
+    @property
+    def worst_group(self) -> float: ...
+    @property
+    def mean_group(self) -> float: ...
+    @property
+    def keywords(self) -> bool: ...
+
+
+W = TypeVar("W", bound=WordingScore)
 
 
 @dataclass(frozen=True)
@@ -39,10 +55,6 @@ class CandidateScore:
     mean_group: float
     loss: float
     standard_error: float
-
-    @property
-    def is_plain(self) -> bool:
-        return (self.method, self.regularisation) == ("plain", "temperature")
 
     @property
     def adjustment(self) -> str:
@@ -84,12 +96,12 @@ class Validation:
             for each in self.candidates
         ]
         header = ["", "method", "fitted on labels", "worst group", "mean of groups", "worst loss"]
-        verdict = "leave it plain" if self.chosen.is_plain else f"{self.chosen.method} with {self.chosen.adjustment}"
         return (
             f"{tabulate(rows, header, disable_numparse=True)}\n"
             f"Accuracy in %, by {self.folds}-fold cross-validation. "
             "The default stands unless another is clearly better.\n"
-            f"Chosen: {verdict}. Calibration error: {percent(self.calibration_error)}%."
+            f"Chosen: {self.chosen.method} with {self.chosen.adjustment}. "
+            f"Calibration error: {percent(self.calibration_error)}%."
         )
 
 
@@ -103,6 +115,13 @@ class Selection:
 
 
 @dataclass(frozen=True)
+class _Candidate:
+    method: str
+    problem: ProbeProblem
+    regularisation: Regularisation
+
+
+@dataclass(frozen=True)
 class Selector:
     """The favoured steps stand, unless the evidence clearly speaks for others."""
 
@@ -110,15 +129,36 @@ class Selector:
     collapse_share: float = 0.35
     # That is judged only for a class that gets so many images, and half of an even share.
     collapse_images: int = 10
-    # Whether other methods compete in cross-validation, where every group has labels.
-    compete: bool = True
     # With a few dozen images a group the best accuracy is mostly luck, so a rival must lead by so many standard errors.
     lead: float = 1.5
-    # The multiples of the probe's weight decay that are tried. Short of `many_labels`, they need every group too.
-    decays: tuple[float, ...] = (10, 1, 0.05)
+    # The same for another start's lead in held-out loss. On skewed labels a shortcut leads too, though seldom by this.
+    loss_lead: float = 4.0
+    # The weight decay of the probe that has no text to be shrunk towards, and the labels of each class that it needs.
+    decay_without_text: float = 0.0005
+    least_without_text: int = 3
+    # Other multiples of the probe's weight decay that are tried. Short of `many_labels`, they need every group too.
+    decays: tuple[float, ...] = (10, 0.05)
     many_labels: int = 200
     # The second number is for a fit that takes seconds.
     folds: tuple[int, int] = (5, 2)
+    # In accuracy. For less than this, a task stays as its author wrote it.
+    least_gain: float = 0.01
+    # Skewed images hold too few rare ones to show all that a confirmed keyword is worth, so it wins a near tie.
+    keyword_head_start: float = 0.03
+
+    def among_wordings(self, tried: Sequence[W]) -> W:
+        """The first is the task as it is. None was fitted to the images that scored it, so none needs folds."""
+
+        def merit(each: W) -> float:
+            return (each.worst_group + each.mean_group) / 2
+
+        usual = tried[0]
+        better = [
+            each
+            for each in tried
+            if each.worst_group >= usual.worst_group and merit(each) >= merit(usual) + self.least_gain
+        ]
+        return max(better, key=lambda each: merit(each) + self.keyword_head_start * each.keywords, default=usual)
 
     def without_labels(
         self, favoured: Selection, names: Sequence[Step], second_opinion: Sequence[Step], evidence: Evidence
@@ -142,69 +182,67 @@ class Selector:
         return Selection("plain", by_name)
 
     def with_labels(
-        self, favoured: Selection, rivals: Mapping[str, Sequence[Step]], probe: LinearProbe, evidence: Evidence
+        self, favoured: Selection, rivals: Mapping[str, Head], probe: LinearProbe, evidence: Evidence
     ) -> Selection:
-        """Fit the probe on the best start by worst-group accuracy, and calibrate its temperature."""
+        """Fit the probe on the favoured start, or on a rival that is clearly better, and calibrate its temperature."""
         sample, labels = evidence.labelled, favoured.head.labels
         assert sample is not None
-        # NumPy and SciPy each bring a pool of threads, and on small matrices the two only fight.
-        with threadpool_limits(None if is_large(len(sample.groups), len(labels)) else 1, user_api="blas"):
-            problems = {favoured.method: probe.problem(favoured.head, evidence)}
-            held_out, folds = self._cross_validate(problems, rivals, probe, evidence, sample)
-            scores = sorted(held_out, key=lambda each: list(rivals).index(each.method) if each.method in rivals else 0)
-            usual = next(
-                each for each in scores if (each.method, each.regularisation) == (favoured.method, probe.regularisation)
-            )
-            better = [each for each in scores if each.worst_group > usual.worst_group + self.lead * each.standard_error]
-            chosen = min(better or [usual], key=lambda each: each.loss)
-            head = problems[chosen.method].head(chosen.regularisation)
-            head, error = _calibrated(head, held_out[chosen], sample.targets(labels))
-        return Selection(chosen.method, head, Validation(chosen, scores, error, folds))
-
-    def _collapsed(self, answers: Array, head: Head, pool: Array) -> Array:
-        before, after = (np.bincount(each, minlength=len(head.labels)) for each in (answers, head.predict(pool)))
-        is_judged = before >= max(self.collapse_images, len(pool) / len(before) / 2)
-        return is_judged & (after < self.collapse_share * before)
-
-    def _cross_validate(
-        self,
-        problems: dict[str, ProbeProblem],
-        rivals: Mapping[str, Sequence[Step]],
-        probe: LinearProbe,
-        evidence: Evidence,
-        sample: Sample,
-    ) -> tuple[dict[CandidateScore, Array], int]:
-        """Each candidate's held-out logits, and the number of folds. The rivals that take part join `problems`."""
-        (favoured,), labels = problems, evidence.text.task.labels
         targets, sees_every_group = sample.targets(labels), _has_every_group(sample, evidence)
         notice("Labelled images" + (", with inferred attributes:" if sample.attribute_source == "inferred" else ":"))
         groups = numbered(_groups(sample, evidence) if sees_every_group else sample.groups, labels)
         if unlabelled := [label for index, label in enumerate(labels) if index not in targets]:
             notice(f"No labelled image shows {listed(unlabelled)}, so the text alone speaks for that.")
         fold_count = self.folds[large := is_large(len(targets), len(labels))]
-        folds, held_out = deal_folds(groups, evidence.text.seed, fold_count), dict[CandidateScore, Array]()
-        usual = probe.regularisation
-        decays = [usual] if isinstance(usual, str) else [usual * each for each in self.decays]
+        folds = deal_folds(groups, evidence.text.seed, fold_count)
+        # NumPy and SciPy each bring a pool of threads, and on small matrices the two only fight.
+        with threadpool_limits(None if large else 1, user_api="blas"):
+            candidates = [_Candidate(favoured.method, probe.problem(favoured.head, evidence), probe.regularisation)]
+            if large:
+                notice("With so many images and classes, only the default method is fitted.")
+            else:
+                candidates += self._other_starts(rivals, probe, evidence, targets)
+                if sees_every_group or len(targets) >= self.many_labels:
+                    candidates += self._other_decays(candidates[0])
+            shown = progress(candidates, "Cross-validating", unit="candidate")
+            held_out = [each.problem.held_out_logits(each.regularisation, folds) for each in shown]
+            scores = [_score(each, logits, groups) for each, logits in zip(candidates, held_out, strict=True)]
+            best = self._best(candidates, held_out, scores)
+            chosen = candidates[best]
+            head, error = _calibrated(chosen.problem.head(chosen.regularisation), held_out[best], targets)
+        return Selection(chosen.method, head, Validation(scores[best], scores, error, fold_count))
 
-        def validate(methods: Collection[str], tried: Sequence[Regularisation]) -> None:
-            for method, regularisation in progress(list(product(methods, tried)), "Cross-validating", unit="candidate"):
-                logits = problems[method].held_out_logits(regularisation, folds)
-                held_out[_score(method, regularisation, logits, targets, groups)] = logits
+    def _other_starts(
+        self, rivals: Mapping[str, Head], probe: LinearProbe, evidence: Evidence, targets: Array
+    ) -> Iterator[_Candidate]:
+        for method, head in rivals.items():
+            if method != NO_TEXT:
+                yield _Candidate(method, probe.problem(head, evidence), probe.regularisation)
+            elif np.bincount(targets, minlength=len(head.labels)).min() >= self.least_without_text:
+                bare = replace(probe, regularisation=self.decay_without_text, whitening=0)
+                yield _Candidate(method, bare.problem(head, evidence), bare.regularisation)
 
-        if large:
-            notice("With so many images and classes, only the default method is fitted.")
-            validate([favoured], [usual])
-        elif sees_every_group and self.compete:
-            for name in (name for name in rivals if name != favoured):
-                with suppress(UnskewError):
-                    problems[name] = probe.problem(run_steps(rivals[name], evidence), evidence)
-            validate(problems, ["temperature", "offsets"])
-            # A layer costs far more, so only the favoured start and the most promising one get it.
-            validate(dict.fromkeys([favoured, min(held_out, key=lambda each: each.loss).method]), decays)
-        else:
-            notice("Some groups have too few labels for cross-validation to see, so the default method stands.")
-            validate([favoured], decays if len(targets) >= self.many_labels else [usual])
-        return held_out, fold_count
+    def _other_decays(self, usual: _Candidate) -> list[_Candidate]:
+        decay = usual.regularisation
+        return [] if isinstance(decay, str) else [replace(usual, regularisation=decay * each) for each in self.decays]
+
+    def _best(self, candidates: list[_Candidate], held_out: list[Array], scores: list[CandidateScore]) -> int:
+        """The first stands unless another clearly leads it."""
+        losses = [each.problem.losses(logits) for each, logits in zip(candidates, held_out, strict=True)]
+        weights = candidates[0].problem.weights / candidates[0].problem.weights.sum()
+
+        def leads(index: int) -> bool:
+            score, gains = scores[index], losses[0] - losses[index]
+            if score.worst_group > scores[0].worst_group + self.lead * score.standard_error:
+                return True
+            error = np.sqrt(weights**2 @ (gains - weights @ gains) ** 2)
+            return bool(score.method != scores[0].method and weights @ gains > self.loss_lead * error)
+
+        return min(filter(leads, range(1, len(scores))), key=lambda index: scores[index].loss, default=0)
+
+    def _collapsed(self, answers: Array, head: Head, pool: Array) -> Array:
+        before, after = (np.bincount(each, minlength=len(head.labels)) for each in (answers, head.predict(pool)))
+        is_judged = before >= max(self.collapse_images, len(pool) / len(before) / 2)
+        return is_judged & (after < self.collapse_share * before)
 
 
 def _has_every_group(sample: Sample, evidence: Evidence) -> bool:
@@ -239,8 +277,8 @@ def _calibrated(head: Head, held_out: Array, targets: Array) -> tuple[Head, floa
     return scaled, expected_calibration_error(confidence, is_right)
 
 
-def _score(method: str, regularisation: Regularisation, logits: Array, targets: Array, groups: Array) -> CandidateScore:
-    sizes = np.bincount(groups)
+def _score(candidate: _Candidate, logits: Array, groups: Array) -> CandidateScore:
+    targets, sizes = candidate.problem.targets, np.bincount(groups)
     correct = np.bincount(groups, logits.argmax(axis=1) == targets)
     losses = -log_softmax(logits, axis=1)[np.arange(len(targets)), targets]
     means = np.bincount(groups, losses) / sizes
@@ -248,4 +286,4 @@ def _score(method: str, regularisation: Regularisation, logits: Array, targets: 
     # With a right and a wrong answer added, so that a perfect score on few images still has an error.
     rates, accuracies = (correct + 1) / (sizes + 2), correct / sizes
     figures = accuracies.min(), accuracies.mean(), bounds.max(), np.sqrt(rates * (1 - rates) / sizes).max()
-    return CandidateScore(method, regularisation, *map(float, figures))
+    return CandidateScore(candidate.method, candidate.regularisation, *map(float, figures))
