@@ -36,13 +36,13 @@ def offsets(**fields):
     return replace(RECIPE, on_pool=(replace(*RECIPE.on_pool, **fields),))
 
 
+OF_NAMES = {"the template mixture": replace(RECIPE, methods={**RECIPE.methods, "templates": RECIPE.methods["plain"]})}
 OF_TEXT = {
     "the scene mixture": replace(RECIPE, methods={**RECIPE.methods, "scenes": RECIPE.methods["plain"]}),
     "scenes: the names' weight": scenes(name_weight=0),
     "scenes: bare names": scenes(bare_names=False),
 }
-OF_THE_POOL = {
-    "template selection": having("templates", count=0),
+OF_OFFSETS = {
     "class offsets": replace(RECIPE, on_pool=()),
     "offsets: absent classes": offsets(presences=(-2, -1)),
     "offsets: unequal clusters": offsets(imbalances=(2, 3)),
@@ -52,20 +52,22 @@ OF_THE_POOL = {
 OF_SUBTYPES = {"the check for class collapse": having("selector", collapse_share=0)}
 OF_LABELS = {
     "the linear layer": having("probe", regularisation="offsets"),
-    "probe: erasing directions": having("probe", erase=False),
     "pseudo-groups: built-in nuisances": having("pseudo_groups", built_in=False),
     "pseudo-groups: the principal component": having("pseudo_groups", principal=False),
     "probe: whitening": having("probe", whitening=0),
+    "the start with no text": having("selector", least_without_text=10**9),
 }
+OF_NAMED_ATTRIBUTES = {"probe: erasing directions": having("probe", erase=False)}
 FROM_THE_POOL = {"probe: logit adjustment": having("probe", adjust=False)}
 FROM_ELSEWHERE = {"probe: group weights": having("probe", balance=False), "probe: margins": having("probe", margin=0)}
 # By the wording, what else is given, and the kinds of pool: the parts that can matter.
 SETTINGS = {
+    ("names", "nothing", ("none",)): OF_NAMES,
     ("written", "nothing", ("none",)): OF_TEXT,
-    ("names", "a pool", ("even", "skewed", "incomplete")): OF_THE_POOL,
-    ("written", "a pool", ("even", "skewed")): OF_THE_POOL | OF_SUBTYPES,
+    ("names", "a pool", ("even", "skewed", "incomplete")): OF_NAMES | OF_OFFSETS,
+    ("written", "a pool", ("even", "skewed")): OF_OFFSETS | OF_SUBTYPES,
     ("names", "a pool and labels", ("even", "skewed")): OF_LABELS | FROM_THE_POOL,
-    ("written", "a pool and labels", ("skewed",)): OF_LABELS | FROM_THE_POOL,
+    ("written", "a pool and labels", ("skewed",)): OF_NAMED_ATTRIBUTES | FROM_THE_POOL,
     ("names", "labels alone", ("skewed",)): OF_LABELS | FROM_ELSEWHERE,
 }
 

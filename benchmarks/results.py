@@ -14,14 +14,15 @@ from unskew_training.defaults import ENCODER
 
 PAGE = Path(__file__).parents[1] / "docs/results.md"
 FOLDER = PAGE.with_suffix("")
-# The rows that have not been measured again since that release.
-EARLIER = "suite-0.3.0"
 GIVEN = {
+    "plain": "plain zero-shot",
     "names": "class names",
+    "request": "the same, as a request's labels",
     "written": "a written task file",
     "draft": "an unedited draft",
     "names+pool": "class names and a pool",
     "names+pool+mix": "the same, with `--class-mix`",
+    "request+pool": "a request's labels, and an open bundle's pool",
     "written+pool": "a written task file and a pool",
     "draft+pool": "a draft with `--images`, and that pool",
     "ridge+random": "random labels alone, in a ridge probe",
@@ -80,12 +81,10 @@ def table(name):
     elif name == "suite-labels":
         tasks = {row["task"] for row in rows if row["rung"] in LABELLED}
         header, cells = ladder(row for row in rows if row["rung"] in ("names", *LABELLED) and row["task"] in tasks)
-    elif name == "suite-drafts":
-        header, cells = ladder(rows := suite_rows(EARLIER))
     elif name == "suite-others":
-        header, cells = other_tasks(rows := suite_rows(EARLIER))
+        header, cells = other_tasks(rows)
     elif name.startswith("hf:"):
-        header, cells = ladder(rows := suite_rows(EARLIER, name))
+        header, cells = ladder(rows := suite_rows("other-encoders", name))
     else:
         rows = read_rows(FOLDER / f"{name}.csv")
         header, cells = list(rows[0])[:-1], [list(row.values())[:-1] for row in rows]

@@ -179,6 +179,12 @@ def tiny_bundle(fit_tiny):
 
 
 @pytest.fixture(scope="session")
+def open_bundle(unskew, tiny_encoder, tmp_path_factory):
+    unskew("fit", "--out", folder := tmp_path_factory.mktemp("fit") / "open", "--encoder", tiny_encoder)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def tiny_table(tmp_path_factory):
     """A table of 48 images, 12 in each group of the tiny task."""
     folder = tmp_path_factory.mktemp("data")

@@ -10,7 +10,7 @@ from unskew.errors import ArgumentError
 from unskew.support.public import Device, Share, public
 
 if TYPE_CHECKING:
-    from unskew.classifier import Model
+    from unskew.classifier import Labels, Model
     from unskew.data.datasets import Data
     from unskew.data.sources import ImageSource
     from unskew.evaluation.comparison import Comparison
@@ -109,19 +109,21 @@ def explain(
     *,
     out: "StrPath | None" = None,
     target: str | None = None,
+    labels: "Labels" = None,
     plain: bool = False,
     device: Device = "auto",
 ) -> "Explanation":
     """Show where in an image the model finds `target`, which is by default its own answer.
 
     `out` names a picture to write. `plain` explains plain zero-shot in place of the debiased head.
+    `labels` are any labels to choose among, in place of the bundle's classes.
     """
     from unskew.classifier import predictor_of
     from unskew.heatmaps import check_overlay_file, explain_image
 
     if out is not None:
         check_overlay_file(Path(out), image)
-    explanation = explain_image(predictor_of(model, device), image, target, plain=plain)
+    explanation = explain_image(predictor_of(model, device), image, target, labels, plain=plain)
     if out is not None:
         explanation.save(out)
     return explanation

@@ -66,6 +66,15 @@ class Bundle:
     def task(self) -> Task:
         return self.manifest.task
 
+    @property
+    def is_open(self) -> bool:
+        """Whether it has no classes, and answers only for labels that come with an image."""
+        return not self.task.classes
+
+    @cached_property
+    def class_ids(self) -> dict[str, str]:
+        return self.task.label_lookup()
+
     @cached_property
     def outputs(self) -> Mapping[str, Output]:
         bound = self.manifest.error_bound
@@ -74,7 +83,20 @@ class Bundle:
     @property
     def main(self) -> Output:
         """The output that was fitted, and that answers for the task."""
+        self.require_classes()
         return self.outputs[MAIN]
+
+    def require_classes(self) -> None:
+        if self.is_open:
+            raise MissingPartError(
+                "this is an open bundle, which has no classes: give `labels` with an image to classify or explain it. "
+                "For anything else, fit a bundle for your classes"
+            )
+
+    @property
+    def projection(self) -> tuple[Array | None, Array | None]:
+        """The main head's matrices for images and for text."""
+        return (None, None) if self.is_open else (self.main.head.image_matrix, self.main.head.text_matrix)
 
     @property
     def plain(self) -> Output | None:

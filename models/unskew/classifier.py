@@ -23,6 +23,7 @@ from unskew.support.notices import notice
 from unskew.support.public import StrPath, naming_extras, refusing_long_paths
 
 Images: TypeAlias = ImageSource | Iterable[ImageSource] | Data
+Labels: TypeAlias = Iterable[str] | None
 
 
 class Classifier:
@@ -56,8 +57,8 @@ class Classifier:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """The class ids, in the task's order."""
-        return self._bundle.main.labels
+        """The class ids, in the task's order. An open bundle has none."""
+        return () if self._bundle.is_open else self._bundle.main.labels
 
     @property
     def model(self) -> str:
@@ -75,20 +76,28 @@ class Classifier:
             self._bundle.copy_to(Path(bundle), force=force)
 
     @overload
-    def classify(self, images: Images, *, on_error: Literal["raise"] = ...) -> list[Prediction]: ...
+    def classify(
+        self, images: Images, *, labels: Labels = ..., on_error: Literal["raise"] = ...
+    ) -> list[Prediction]: ...
 
     @overload
-    def classify(self, images: Images, *, on_error: Literal["return"]) -> list[Prediction | ImageError]: ...
+    def classify(
+        self, images: Images, *, labels: Labels = ..., on_error: Literal["return"]
+    ) -> list[Prediction | ImageError]: ...
 
-    def classify(self, images: Images, *, on_error: str = "raise") -> list[Prediction] | list[Prediction | ImageError]:
+    def classify(
+        self, images: Images, *, labels: Labels = None, on_error: str = "raise"
+    ) -> list[Prediction] | list[Prediction | ImageError]:
         """Return a prediction for each path, file content, open file, PIL image, array or row of a table, in order.
 
         One image gives a list of one. An image that cannot be read raises an `ImageError` that names it. With
         `on_error="return"` it fails alone, and the error takes its place in the list.
+        `labels` are any labels to choose among, in place of the bundle's classes.
         """
         if on_error not in ("raise", "return"):
             raise ArgumentError("on_error", f"should be 'raise' or 'return', not {quoted(on_error)}")
-        names: list[str] = []
+        predictor, names = self._predictor, list[str]()
+        chosen = predictor.label_set(labels)
 
         def noting_name(source: ImageSource) -> ImageSource:
             names.append(image_name(source, f"image {len(names)}"))
@@ -98,7 +107,8 @@ class Classifier:
         sources = map(noting_name, images_in(images))
         first = list(islice(sources, 2))
         # An image that is known to come alone gets all the cores.
-        answers = self._predictor.predict_each(chain(first, sources) if first[1:] else first, lambda source: source)
+        every = chain(first, sources) if first[1:] else first
+        answers = predictor.predict_each(every, lambda source: source, exact=not chosen.is_main)
         results: list[Prediction | ImageError] = []
         for index, answer in enumerate(answers):
             if isinstance(answer, ImageError):
@@ -106,12 +116,14 @@ class Classifier:
                 if on_error == "raise":
                     raise error from answer
             else:
-                results.append(answer.prediction)
+                results.append(predictor.predict_for(chosen, answer))
         return results
 
-    def explain(self, image: ImageSource, *, target: str | None = None, plain: bool = False) -> Explanation:
+    def explain(
+        self, image: ImageSource, *, target: str | None = None, labels: Labels = None, plain: bool = False
+    ) -> Explanation:
         """Show where in an image the model finds `target`, which is by default its own answer."""
-        return explain_image(self._predictor, image, target, plain=plain)
+        return explain_image(self._predictor, image, target, labels, plain=plain)
 
     def __repr__(self) -> str:
         bundle = self._bundle
@@ -159,13 +171,16 @@ def is_predictions(model: object) -> bool:
     return path.is_file() or (any(path.glob("*.parquet")) and not (path / MANIFEST_FILE).exists())
 
 
-def bundle_of(model: Model) -> Bundle:
+def bundle_of(model: Model, *, may_be_open: bool = False) -> Bundle:
     with refusing_long_paths():
-        return model._bundle if isinstance(model, Classifier) else Bundle.open(model)
+        bundle = model._bundle if isinstance(model, Classifier) else Bundle.open(model)
+    if not may_be_open:
+        bundle.require_classes()
+    return bundle
 
 
 def predictor_of(model: Model, device: str = "auto", opened: Bundle | None = None) -> Predictor:
     """A classifier runs where it is loaded, unless another device is asked for. `opened` is the model's bundle."""
     if isinstance(model, Classifier) and device in ("auto", model._device):
         return model._predictor
-    return Classifier(opened or bundle_of(model), device)._predictor
+    return Classifier(opened or bundle_of(model, may_be_open=True), device)._predictor

@@ -48,6 +48,12 @@ class Head:
         bank = self.bank + np.repeat(weight * self.temperature / self.scale, self.sizes, axis=0)
         return replace(self, bank=bank.astype(np.float32), offsets=(self.offsets + offsets).astype(np.float32))
 
+    def restricted(self, labels: Sequence[str]) -> Self:
+        """To some of its classes, in this order."""
+        kept, banks = [self.labels.index(label) for label in labels], np.split(self.bank, self.starts[1:])
+        bank = np.concatenate([banks[index] for index in kept])
+        return replace(self, labels=tuple(labels), bank=bank, sizes=self.sizes[kept], offsets=self.offsets[kept])
+
     @cached_property
     def starts(self) -> Array:
         return np.cumsum(self.sizes) - self.sizes

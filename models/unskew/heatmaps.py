@@ -2,6 +2,7 @@
 
 import html
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,13 @@ from scipy import ndimage
 
 from unskew.data.images import Picture, data_url, decode
 from unskew.data.sources import ImageSource, content_of, image_name
-from unskew.errors import ArgumentError, ImageError, LabelError, listed
+from unskew.errors import ArgumentError, ImageError
 from unskew.head import Head
-from unskew.output import MAIN, PLAIN, Prediction
+from unskew.output import Prediction
 from unskew.predictor import Answer, Predictor
 from unskew.results import Result
 from unskew.support.arrays import Array
 from unskew.support.files import staged
-from unskew.support.names import fold
 from unskew.support.public import StrPath
 
 # Decode with this as `keep`: an overlay has the original's size until its short side is twice this.
@@ -46,22 +46,22 @@ class Explainer:
         self._predictor = predictor
         self._session = predictor.image_encoder.heatmap_graph
 
-    def class_id(self, name: str) -> str:
-        label = self._predictor.bundle.task.label_lookup().get(fold(name))
-        if label is None:
-            raise LabelError(f"unknown class {name!r}; the classes are {listed(self._predictor.labels)}")
-        return label
-
     def explain(self, pixels: Array, head: Head, target: str | None = None, *, wide: bool = False) -> Attribution:
         """Map the margin of `target`, one of `head`'s labels and by default its answer, over its strongest rival."""
-        predictor = self._predictor
-        features, embeddings = predictor.image_encoder.run([pixels], ["features", "embedding"], wide=wide)
-        label = target or head.answers(embeddings)[0]
-        direction = head.margin_gradient(embeddings[0], head.labels.index(label))
+        return self.attribute(*self.look(pixels, wide=wide), head, target)
+
+    def look(self, pixels: Array, *, wide: bool = False) -> tuple[Array, Array]:
+        """The pass through the encoder, which needs no head: its features, and the raw embedding."""
+        features, embeddings = self._predictor.image_encoder.run([pixels], ["features", "embedding"], wide=wide)
+        return features, embeddings[0]
+
+    def attribute(self, features: Array, embedding: Array, head: Head, target: str | None) -> Attribution:
+        label = target or head.answers(embedding[None])[0]
+        direction = head.margin_gradient(embedding, head.labels.index(label))
         activations, gradients = self._session.run(
             ["activations", "gradients"], {"features": features, "direction": direction[None]}
         )
-        return Attribution(predictor.answers(embeddings)[0], label, weigh(activations[0], gradients[0]))
+        return Attribution(self._predictor.answers(embedding[None])[0], label, weigh(activations[0], gradients[0]))
 
 
 def weigh(activations: Array, gradients: Array) -> Array:
@@ -114,6 +114,7 @@ class Explanation(Result):
     """One image's prediction and its `heatmap` (rows, columns), which shows from 0 to 1 what speaks for `target`.
 
     It covers `box` (left, top, right, bottom) of the upright image. `image` is the heatmap painted over the picture.
+    For labels that are not the bundle's classes, `prompts` has the sentence of each that suits the image best.
     """
 
     prediction: Prediction
@@ -122,6 +123,7 @@ class Explanation(Result):
     box: tuple[int, int, int, int]
     image: Image.Image
     path: str | None
+    prompts: dict[str, str]
 
     def save(self, out: StrPath) -> None:
         """Write `image` as a PNG, JPEG or WebP file."""
@@ -131,10 +133,12 @@ class Explanation(Result):
 
     def fields(self) -> dict[str, Any]:
         shown = {"target": self.target, "heatmap": self.heatmap.tolist(), "box": list(self.box)}
-        return {"path": self.path} | self.prediction.to_dict() | shown
+        read = {"prompts": self.prompts} if self.prompts else {}
+        return {"path": self.path} | self.prediction.to_dict() | shown | read
 
     def to_text(self) -> str:
-        return f"{self.prediction.label} ({max(self.prediction.scores.values()):.3f}); the map shows {self.target}"
+        answer = f"{self.prediction.label} ({max(self.prediction.scores.values()):.3f}); the map shows {self.target}"
+        return answer + (f', read as "{self.prompts[self.target]}"' if self.prompts else "")
 
     def _rows(self) -> list[dict[str, Any]]:
         return [{"label": label, "score": score} for label, score in self.prediction.scores.items()]
@@ -151,15 +155,20 @@ def check_overlay_file(out: Path, image: ImageSource | None) -> None:
         raise ArgumentError("out", "that would overwrite the image")
 
 
-def explain_image(predictor: Predictor, image: ImageSource, target: str | None, *, plain: bool) -> Explanation:
-    output = predictor.bundle.output(PLAIN if plain else MAIN)
+def explain_image(
+    predictor: Predictor, image: ImageSource, target: str | None, labels: str | Iterable[str] | None, *, plain: bool
+) -> Explanation:
+    chosen = predictor.label_set(labels, plain=plain)
     try:
         content = content_of(image)
         pixels, picture = predictor.preprocessing.load(content), decode(content, OVERLAY_SIDE)
     except ImageError as error:
         raise ImageError(f"{image_name(image)}: {error}") from error
-    explainer = Explainer(predictor)
-    found = explainer.explain(pixels, output.head, target and explainer.class_id(target))
-    prediction = found.answer.by(output)
+    explainer, label = Explainer(predictor), target and chosen.find(target, predictor.bundle.task)
+    features, embedding = explainer.look(pixels)
+    reading = chosen.read(embedding, predictor.embedder.sentences)
+    found = explainer.attribute(features, embedding, reading.output.head, label)
+    prediction, shown = chosen.as_sent(found.answer.by(reading.output)), chosen.spellings[found.target]
     box, path = predictor.preprocessing.box(picture.size), image_name(image, "") or None
-    return Explanation(prediction, found.target, found.heatmap, box, overlay(picture, box, found.heatmap), path)
+    painted = overlay(picture, box, found.heatmap)
+    return Explanation(prediction, shown, found.heatmap, box, painted, path, reading.prompts(embedding))

@@ -5,15 +5,15 @@ import json
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from unskew.errors import UnskewError, describe_invalid
 from unskew.runtime.encoders import EncoderInfo
 from unskew.support.files import sha256_of
 from unskew.support.parallel import cpu_count, ordered_map
-from unskew.task import Task
+from unskew.task import OpenTask, Task
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST_FILE = "manifest.json"
 HEADS_FILE = "heads.safetensors"
 PROBE_FILE = "probe.safetensors"
@@ -60,7 +60,7 @@ class ErrorBound(BaseModel, frozen=True):
 class Provenance(BaseModel, frozen=True):
     """How a bundle's heads came to be. `fast_margin` is the clearance below which a preview's answer is redone."""
 
-    task: Task
+    task: Task | OpenTask = Field(union_mode="left_to_right")
     method: str
     seed: int
     settings: dict[str, Any] = {}

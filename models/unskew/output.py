@@ -16,6 +16,10 @@ MAIN: Final = "main"
 PLAIN: Final = "plain"
 ATTRIBUTE: Final = "attribute"
 OOD_DETECTOR: Final = "scope"
+# These serve labels that come later: the built-in text that does not depend on them, and the summary of a pool.
+TEMPLATES: Final = "templates"
+SUBJECTS: Final = "subjects"
+POOL: Final = "pool"
 
 Decision: TypeAlias = Literal["accept", "unsure", "none_of_these"]
 DECISIONS: tuple[Decision, ...] = get_args(Decision)
@@ -118,6 +122,8 @@ class Output:
 
 def outputs_from(heads: Mapping[str, Head], thresholds: Mapping[str, float] | None = None) -> dict[str, Output]:
     """An output for each head, by name. The main one decides by the detector, and by an error bound's `thresholds`."""
-    by_class = None if thresholds is None else np.array([thresholds[label] for label in heads[MAIN].labels])
-    main = Output(heads[MAIN], DecisionRule(heads.get(OOD_DETECTOR), by_class))
-    return {name: main if name == MAIN else Output(head) for name, head in heads.items()}
+    outputs = {name: Output(head) for name, head in heads.items()}
+    if main := heads.get(MAIN):
+        by_class = None if thresholds is None else np.array([thresholds[label] for label in main.labels])
+        outputs[MAIN] = Output(main, DecisionRule(heads.get(OOD_DETECTOR), by_class))
+    return outputs

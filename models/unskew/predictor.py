@@ -10,6 +10,7 @@ from unskew.bundle import Bundle
 from unskew.cascade import Cascade
 from unskew.data.sources import ImageSource
 from unskew.errors import ImageError, UnskewError
+from unskew.labels import LabelSet, NewLabels, as_labels, bundle_classes
 from unskew.output import Output, Prediction
 from unskew.runtime.embedding import Embedder
 from unskew.runtime.encoders import ImageEncoder
@@ -21,6 +22,8 @@ T = TypeVar("T")
 
 # Rounding differs between processors, and int8 magnifies it. A faulty kernel falls far below this.
 _MIN_PROBE_COSINE = 0.99
+# An open bundle has no main output, so its answers wait for labels.
+_NO_CLASS = Prediction("", {})
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class Predictor:
             _check_probe(bundle, encoder)
             return encoder
 
-        self.bundle, self.labels = bundle, bundle.main.labels
+        self.bundle, self.labels = bundle, () if bundle.is_open else bundle.main.labels
         self.image_encoder = load()
         self.cascade: Cascade = Cascade.of(bundle, self.image_encoder, load)
         self.preprocessing = self.image_encoder.preprocessing
@@ -77,6 +80,19 @@ class Predictor:
         """With `exact`, the full encoder answers every image."""
         return self.answers(*self.cascade.embed(pixels, partial(ImageEncoder.embed, wide=wide), exact=exact))
 
+    def label_set(self, labels: str | Iterable[str] | None, *, plain: bool = False) -> LabelSet:
+        """For labels as a command or a function takes them, or else for the bundle's classes."""
+        asked = None if labels is None else as_labels(labels)
+        return bundle_classes(self.bundle, asked, plain=plain) or NewLabels(
+            self.bundle, asked or (), self.embedder.text_encoder.tokenizer, plain=plain
+        )
+
+    def predict_for(self, labels: LabelSet, answer: Answer) -> Prediction:
+        """In the caller's spelling."""
+        if labels.is_main:
+            return labels.as_sent(answer.prediction)
+        return labels.as_sent(answer.by(labels.read(answer.embedding, self.embedder.sentences).output))
+
     def embed_as_served(self, images: Sequence[ImageSource]) -> Array:
         """The embeddings that `predict` would answer from, through the cache."""
         return self.cascade.embed(images, lambda encoder, some: Embedder.around(encoder).images(some, len(some)))[0]
@@ -85,7 +101,8 @@ class Predictor:
         # In the encoder's batches, so that on a CPU not even the last digit of an answer depends on another image.
         size = self.image_encoder.batch_size
         batches = (embeddings[start : start + size] for start in range(0, len(embeddings), size))
-        predictions = chain.from_iterable(map(self.bundle.main.predict, batches))
+        is_open = self.bundle.is_open
+        predictions = repeat(_NO_CLASS) if is_open else chain.from_iterable(map(self.bundle.main.predict, batches))
         return list(map(Answer, predictions, embeddings, map(bool, is_exact)))
 
     def predict_each(

@@ -211,3 +211,15 @@ class Task(_Section):
 
     def groups_by_class(self, asked: str | None) -> bool:
         return asked is not None and fold(asked) == BY_CLASS and self.kind(asked) is None
+
+
+class OpenTask(Task):
+    """What an open bundle has in place of a task: a name, and no classes."""
+
+    name: Text = "open"
+    classes: dict[Text, ClassSpec] = Field(default={}, max_length=0)
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _classes(cls, classes: Any) -> Any:
+        return classes

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("bundles", metavar="BUNDLE...", type=PATH, nargs=-1)
+@click.argument("bundles", metavar="[BUNDLE...]", type=PATH, nargs=-1)
 @click.option(
     "--watch", is_flag=True, default=None, help="Take up a bundle that is replaced, once it has been checked."
 )
@@ -40,12 +40,16 @@ if TYPE_CHECKING:
 def serve(bundles: tuple[Path, ...], **flags: object) -> None:
     """Serve bundles over HTTP. Callers choose a task by its name, and the first is the default.
 
+    With no BUNDLE, it serves the default open bundle, which answers any labels that come with an image.
+
     Each flag has a variable, such as UNSKEW_QUEUE_DEPTH. With UNSKEW_API_KEY set, callers must send that key.
     """
     if bundles:
         flags["bundle"] = json.dumps(list(map(str, bundles)))
     elif not os.environ.get("UNSKEW_BUNDLE"):
-        raise click.UsageError("name a BUNDLE to serve, or set UNSKEW_BUNDLE")
+        from unskew_service.supervision import default_open_bundle
+
+        flags["bundle"] = default_open_bundle()
     os.environ |= {f"UNSKEW_{name.upper()}": str(value) for name, value in flags.items() if value is not None}
     from unskew_service.bento.launch import launch
 

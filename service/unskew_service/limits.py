@@ -14,12 +14,9 @@ MAX_HELD_BYTES = 256 * MIB
 SPARE_BYTES = 64 * MIB
 MAX_HEADER_BYTES = 2**16
 MAX_BATCH_IMAGES = 256
-MAX_LABELS = 1000
 MAX_EMBEDDING_INPUTS = 256
 # Of an error's message. JSON's escapes may double it, and the reply still stays under 2 kB.
 MAX_ERROR_BYTES = 900
-# Far past what any encoder reads. It only spares the tokenizer.
-MAX_SENTENCE_LENGTH = 5000
 # A caller has this long for its headers, and for each further PROGRESS_BYTES of its body.
 SILENCE_SECONDS = 30
 PROGRESS_BYTES = 2**14

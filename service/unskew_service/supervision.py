@@ -29,10 +29,12 @@ from unskew.bundle import Bundle
 from unskew.errors import UnskewError, first_line
 from unskew.runtime.encoders import Encoder
 from unskew.shared_encoder import encoders_in, is_encoder_of
+from unskew.support.cache import cache_folder
 from unskew.support.files import write_text
 from unskew.support.names import fold
 from unskew.support.notices import notice, shown_on_stderr, warn
 from unskew.support.parallel import python_calling
+from unskew.version import __version__
 from unskew_service.settings import MonitorSettings, ServiceSettings, from_environment
 
 if TYPE_CHECKING:
@@ -162,6 +164,19 @@ class ModelRepository:
         for folder in self.folder.iterdir():
             if folder.is_dir() and folder.name not in kept:
                 shutil.rmtree(folder)
+
+
+def default_open_bundle() -> Path:
+    """It is made once, in the cache. The `fit` command makes it, so that the service never imports torch."""
+    folder = cache_folder() / f"open-{__version__}"
+    with FileLock(f"{folder}.lock"):
+        with suppress(UnskewError):
+            return Bundle.open(folder).folder
+        notice("Making the default open bundle; later runs take it from the cache.")
+        command = [*python_calling("unskew.cli:main"), "fit", "--out", str(folder), "--slim", "--force"]
+        if subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode:
+            raise UnskewError("the default open bundle could not be made; mend the cause above, or name a BUNDLE")
+    return folder
 
 
 def open_together(paths: Sequence[Path]) -> list[Bundle]:

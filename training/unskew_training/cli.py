@@ -44,7 +44,7 @@ def draft(as_json: bool, **arguments: Any) -> None:
 
 
 @options.calling(fit_api.fit)
-@click.argument("task", type=PATH)
+@click.argument("task", type=PATH, required=False)
 @click.option("--out", type=PATH, required=True, metavar="BUNDLE", help="Where to write the bundle.")
 @click.option("--method", type=click.Choice(METHODS, case_sensitive=False), help="How to debias.")
 @_encoder
@@ -71,7 +71,10 @@ def draft(as_json: bool, **arguments: Any) -> None:
 @options.force
 @options.as_json
 def fit(as_json: bool, **arguments: Any) -> None:
-    """Make a debiased classifier from a task file, or go on from a bundle."""
+    """Make a debiased classifier from a task file, or go on from a bundle.
+
+    With no TASK, make an open bundle: it has no classes, and answers any labels.
+    """
     options.show_report(fit_api.fit(**arguments), as_json)
 
 

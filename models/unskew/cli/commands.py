@@ -14,17 +14,31 @@ from unskew.support.notices import notice, progress
 
 _EXIT_STATUS = {"pass": 0, "fail": 1, "too_little_evidence": 3}
 
+_labels = click.option(
+    "--labels",
+    multiple=True,
+    metavar="A,B,...",
+    # Given once, it is the whole list.
+    callback=lambda context, option, given: given[0] if len(given) == 1 else given or None,
+    help="Any labels to choose among, in place of the bundle's classes. Repeat it for labels that hold a comma.",
+)
+
 
 @click.command()
 @click.argument("bundle", type=PATH)
 @click.argument("images", nargs=-1, required=True)
+@_labels
 @options.device
 @options.as_json
-def classify(bundle: Path, images: tuple[str, ...], device: str, as_json: bool) -> None:
+def classify(
+    bundle: Path, images: tuple[str, ...], labels: str | tuple[str, ...] | None, device: str, as_json: bool
+) -> None:
     """Classify image files. One that cannot be read fails alone."""
     from unskew.classifier import predictor_of
 
-    answers = predictor_of(bundle, device).predict_each(images, str)
+    predictor = predictor_of(bundle, device)
+    chosen = predictor.label_set(labels)
+    answers = predictor.predict_each(images, str, exact=not chosen.is_main)
     # On a terminal the lines themselves show progress.
     shown = answers if sys.stdout.isatty() else progress(answers, "Classifying", len(images))
     failed = False
@@ -35,9 +49,9 @@ def classify(bundle: Path, images: tuple[str, ...], device: str, as_json: bool) 
             if as_json:
                 print_json({"path": shortened(path), "error": str(answer)})
         elif as_json:
-            print_json({"path": path} | answer.prediction.to_dict())
+            print_json({"path": path} | predictor.predict_for(chosen, answer).to_dict())
         else:
-            prediction = answer.prediction
+            prediction = predictor.predict_for(chosen, answer)
             click.echo(f"{path}\t{prediction.label}\t{max(prediction.scores.values()):.3f}")
             # On stderr, because programs read these lines as three columns.
             if prediction.decision != "accept":
@@ -50,6 +64,7 @@ def classify(bundle: Path, images: tuple[str, ...], device: str, as_json: bool) 
 @click.argument("image", type=PATH)
 @click.option("--out", type=PATH, required=True, metavar="FILE.png", help="Where to write the overlay.")
 @click.option("--target", metavar="CLASS", help="The class to explain, if not the predicted one.")
+@_labels
 @click.option("--plain", is_flag=True, help="Explain plain zero-shot in place of the debiased head.")
 @options.device
 @options.as_json
@@ -113,8 +128,8 @@ def benchmark(bundle: Path, images: tuple[Path, ...], count: int, device: str, a
     IMAGES are image files, folders or tables. It fails if a way cannot run, or strays from the bundle's finest graph.
     """
     from unskew.benchmark import images_to_time, run_benchmark
-    from unskew.bundle import Bundle
+    from unskew.classifier import bundle_of
 
-    result = run_benchmark(Bundle.open(bundle), images_to_time(images, count), device)
+    result = run_benchmark(bundle_of(bundle), images_to_time(images, count), device)
     options.show(result, as_json)
     click.get_current_context().exit(int(not result.passed))

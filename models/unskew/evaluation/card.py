@@ -73,7 +73,9 @@ def how_made(provenance: Provenance) -> str:
         return f"{' and '.join(steps) or 'made'}, starting from model {settings['started_from']}"
     if not steps:
         return f"made by method {method}"
-    start = {"plain": "the class names", "no text": "no text"}.get(method, f"method {method}")
+    start = {"plain": "the class names", "templates": "the class names", "no text": "no text"}.get(
+        method, f"method {method}"
+    )
     return f"{' and '.join(steps)}, starting from {start}"
 
 

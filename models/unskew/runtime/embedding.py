@@ -93,6 +93,10 @@ class Embedder:
             pass
         return np.stack([_stored(cache, key) for key in keys])
 
+    def fits(self, sentence: str) -> bool:
+        """Whether the encoder can read it whole."""
+        return self.text_encoder.tokenizer.fits(sentence)
+
     @cached_property
     def _sentence_cache(self) -> Cache:
         file = self.text_encoder.int8_file or self.encoder.graph("text")

@@ -43,6 +43,10 @@ class SentenceTokenizer:
     def fits(self, sentence: str) -> bool:
         return len(self._ids(sentence)) <= self._settings.length
 
+    def too_long(self, name: str) -> LabelError:
+        most = self._settings.length
+        return LabelError(f"{name} is too long: the encoder reads {most} tokens, prompt included; shorten it")
+
     def _ids(self, sentence: str) -> list[int]:
         if self._settings.repair_text:
             import ftfy  # Slow to import, and only open_clip's encoders need it.

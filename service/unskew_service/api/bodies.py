@@ -12,7 +12,8 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
 from unskew.errors import UnskewError, describe_invalid, listed, quoted
-from unskew_service.limits import MAX_IMAGE_BODY_BYTES, MAX_LABELS
+from unskew.labels import MAX_LABELS, SEND_A_LIST, split_at_commas
+from unskew_service.limits import MAX_IMAGE_BODY_BYTES
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -23,9 +24,6 @@ _JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*[{\[]")
 _MAX_JSON_VALUES = 50_000
 _JSON_LIST_START = re.compile(r"\ufeff?\s*\[")
 _QUOTED_LIST_START = re.compile(r"""\s*\[\s*['"]""")
-_QUOTED = re.compile("\"|'.*'$")
-_BRACKETS = (("(", ")"), ("[", "]"), ("{", "}"))
-_SEND_A_LIST = 'send a JSON list, such as ["cat", "dog"]'
 
 
 def as_json_list(sent: Any) -> Any:
@@ -35,23 +33,17 @@ def as_json_list(sent: Any) -> Any:
     try:
         return _from_json(sent.encode())
     except ValueError as error:
-        raise ValueError(f"it starts as a list, and is not JSON ({error}); {_SEND_A_LIST}") from None
+        raise ValueError(f"it starts as a list, and is not JSON ({error}); {SEND_A_LIST}") from None
 
 
 def _split(sent: Any) -> Any:
     """A single string is a JSON list, or labels with commas between them."""
-    if not isinstance(labels := as_json_list(sent), str):
-        return labels
-    labels = [label.strip() for label in labels.split(",", MAX_LABELS)]
-    for label in labels:
-        if _QUOTED.match(label) or any(label.count(left) != label.count(right) for left, right in _BRACKETS):
-            raise ValueError(f"cutting at the commas leaves {quoted(label)}; {_SEND_A_LIST}")
-    return labels
+    return split_at_commas(labels) if isinstance(labels := as_json_list(sent), str) else labels
 
 
 def _no_list(label: str) -> str:
     if _QUOTED_LIST_START.match(label):
-        raise ValueError(f"it is a list within the labels; {_SEND_A_LIST}, once")
+        raise ValueError(f"it is a list within the labels; {SEND_A_LIST}, once")
     return label
 
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
 from unskew.errors import UnskewError
+from unskew.labels import LabelSet
 from unskew.output import Prediction
 from unskew.predictor import Answer
 from unskew_service import metrics
 from unskew_service.api.context import ServedTask
-from unskew_service.inference.labels import ChosenOutput
 from unskew_service.inference.runner import Runner
 from unskew_service.limits import MIB
 
@@ -26,18 +26,24 @@ class TaskQuery:
     """Which of a task's outputs is to answer. The answer of `plain` goes beside it, if that was asked for."""
 
     task: ServedTask
-    chosen: ChosenOutput
-    plain: ChosenOutput | None = None
+    chosen: LabelSet
+    plain: LabelSet | None = None
 
     @classmethod
     async def of(cls, task: ServedTask, labels: Sequence[str] | None, *, with_plain: bool = False) -> Self:
-        chosen = await task.outputs.choose(labels)
-        return cls(task, chosen, await task.outputs.choose(labels, plain=True) if with_plain else None)
+        chosen = await task.labels.choose(labels)
+        return cls(task, chosen, await task.labels.choose(labels, plain=True) if with_plain else None)
 
     @property
     def needs_exact(self) -> bool:
         """An early stage will do only where neither another output nor the log uses the embedding."""
         return self.plain is not None or not self.chosen.is_main or self.task.monitor.settings.log_embeddings
+
+    async def predict(self, labels: LabelSet, answer: Answer) -> Prediction:
+        """In the head's own labels."""
+        if labels.is_main:
+            return answer.prediction
+        return answer.by((await self.task.labels.read(labels, answer.embedding)).output)
 
 
 @dataclass(frozen=True)
@@ -74,7 +80,7 @@ async def logged_replies(query: TaskQuery, images: Sequence[AnsweredImage]) -> l
     answers = [image.answers[query] for image in images]
     entries = [
         task.monitor.entry(
-            replace(answer, prediction=chosen.predict(answer)),
+            replace(answer, prediction=await query.predict(chosen, answer)),
             image.sha256,
             id=image.id,
             attribute=image.attribute,
@@ -82,15 +88,18 @@ async def logged_replies(query: TaskQuery, images: Sequence[AnsweredImage]) -> l
         )
         for image, answer in zip(images, answers, strict=True)
     ]
+    # Ahead of the log, so that a request which is refused leaves no prediction there.
+    baselines = [
+        {"plain": plain.as_sent(await query.predict(plain, answer)).to_dict()} if plain else {} for answer in answers
+    ]
     replies: list[Reply | UnskewError] = []
-    for answer, entry in zip(answers, await task.monitor.record(entries), strict=True):
+    for answer, baseline, entry in zip(answers, baselines, await task.monitor.record(entries), strict=True):
         if isinstance(entry, UnskewError):
             replies.append(entry)
             continue
         label = answer.prediction.label if chosen.is_main else ""
         metrics.PREDICTIONS.labels(task.name, task.bundle.id, chosen.name, label).inc()
-        reply = reply_fields(entry.id, entry.model, chosen, entry.prediction)
-        replies.append(reply | {"plain": plain.as_sent(plain.predict(answer)).to_dict()} if plain else reply)
+        replies.append(reply_fields(entry.id, entry.model, chosen, entry.prediction) | baseline)
     return replies
 
 
@@ -101,7 +110,7 @@ async def logged_reply(query: TaskQuery, image: AnsweredImage) -> Reply:
     return reply
 
 
-def reply_fields(id: str, model: str, chosen: ChosenOutput, prediction: Prediction) -> Reply:
+def reply_fields(id: str, model: str, chosen: LabelSet, prediction: Prediction) -> Reply:
     reply = {"id": id, **chosen.as_sent(prediction).to_dict(), "model": model, "head": chosen.name}
     return reply if chosen.own_classes else reply | {"validated": False}
 

@@ -14,7 +14,7 @@ from unskew.predictor import Predictor
 from unskew.support.names import fold
 from unskew_service import metrics
 from unskew_service.api.fetcher import Fetcher
-from unskew_service.inference.labels import OutputChooser
+from unskew_service.inference.labels import LabelReader
 from unskew_service.inference.runner import Runner, load_predictor
 from unskew_service.inference.sentences import SentenceCache
 from unskew_service.monitoring.monitor import Monitor
@@ -32,7 +32,7 @@ class ServedTask:
     predictor: Predictor
     runner: Runner
     sentences: SentenceCache
-    outputs: OutputChooser
+    labels: LabelReader
     monitor: Monitor
 
     @property
@@ -107,4 +107,4 @@ class ServiceContext:
             # From zero, so that Prometheus sees the first prediction as an increase.
             metrics.PREDICTIONS.labels(bundle.task.name, bundle.id, MAIN, label)
         monitor = Monitor(predictor, self._monitoring, self._writers[store])
-        return ServedTask(predictor, runner, sentences, OutputChooser(bundle, sentences), monitor)
+        return ServedTask(predictor, runner, sentences, LabelReader(bundle, sentences), monitor)

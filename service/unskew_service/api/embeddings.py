@@ -71,13 +71,13 @@ def embedding_routes(context: ServiceContext) -> APIRouter:
         """A unit vector for each sentence or image."""
         asked = validated(EmbeddingsRequest, with_query(request, parse_json(await read_body(request))))
         served = context.task(asked.task)
-        manifest, main = served.bundle.manifest, served.bundle.main.head
+        manifest, (image_matrix, text_matrix) = served.bundle.manifest, served.bundle.projection
         if asked.dimensions not in (None, manifest.encoder.dimension):
             raise UnskewError(f"dimensions: this encoder gives {manifest.encoder.dimension}, and cannot give fewer")
         if asked.modality == "image":
-            vectors, matrix = await _embed_images(context, served, asked.input), main.image_matrix
+            vectors, matrix = await _embed_images(context, served, asked.input), image_matrix
         else:
-            vectors, matrix = await _embed_text(served, asked), main.text_matrix
+            vectors, matrix = await _embed_text(served, asked), text_matrix
         if asked.model == "projected" and matrix is not None:
             vectors = vectors @ matrix.T
         data = [

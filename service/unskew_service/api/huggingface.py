@@ -7,6 +7,7 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator
 
 from unskew.errors import UnskewError
+from unskew.labels import MAX_SENTENCE_LENGTH, HeadName
 from unskew.output import Decision
 from unskew.version import __version__
 from unskew_service.api.bodies import Labels, json_body, merged, read_fields, refuse_stray_query, validated
@@ -15,8 +16,6 @@ from unskew_service.api.context import TASK_MEANING, ServiceContext, TaskName
 from unskew_service.api.errors import documented
 from unskew_service.api.native import describe_model
 from unskew_service.api.schemas import GREY_PIXEL, Image
-from unskew_service.inference.labels import HeadName
-from unskew_service.limits import MAX_SENTENCE_LENGTH
 
 _SPELLINGS = {"image": "inputs", "candidateLabels": "candidate_labels", "hypothesisTemplate": "hypothesis_template"}
 _SECTIONS = ("inputs", "parameters", "options")
@@ -96,7 +95,7 @@ def huggingface_routes(context: ServiceContext) -> APIRouter:
         """Every label's probability, best first."""
         asked = _from_any_client(await read_fields(request, "inputs"))
         parameters, served = asked.parameters, context.task(asked.parameters.task)
-        chosen = await served.outputs.choose(parameters.candidate_labels, template=parameters.hypothesis_template)
+        chosen = await served.labels.choose(parameters.candidate_labels, template=parameters.hypothesis_template)
         query = TaskQuery(served, chosen)
         async with context.fetcher.content(asked.inputs) as image:
             reply = await logged_reply(query, await answer_image(image, [query]))

@@ -3,6 +3,7 @@
 import asyncio
 import uuid
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -94,11 +95,12 @@ def native_routes(context: ServiceContext) -> APIRouter:
         """Classify one image and map what speaks for the answer. With `Accept: image/png`, paint the map over it."""
         asked = validated(ExplainRequest, await read_fields(request, "image"))
         task = context.task(asked.task)
-        chosen = await task.outputs.choose(asked.labels, plain=asked.plain)
-        target = task.outputs.find(chosen, asked.target) if asked.target else None
+        chosen = await task.labels.choose(asked.labels, plain=asked.plain)
+        target = chosen.find(asked.target, task.bundle.task) if asked.target else None
         paint = _prefers_png(request.headers.get("accept", ""))
         async with context.fetcher.content(asked.image) as image:
-            explained = await task.runner.explain(image, task.predictor, chosen.output.head, target, paint=paint)
+            read = partial(task.labels.read, chosen)
+            explained = await task.runner.explain(image, task.predictor, read, target, paint=paint)
             explanation, prediction_id = explained.explanation, asked.id or uuid.uuid4().hex
             if not asked.plain:
                 query = TaskQuery(task, chosen)
@@ -107,11 +109,13 @@ def native_routes(context: ServiceContext) -> APIRouter:
                 )
                 await logged_reply(query, answered)
         # Never the logged answer to a repeated id: the map is this model's.
-        reply = reply_fields(prediction_id, task.bundle.id, chosen, chosen.predict(explanation.answer))
+        reply = reply_fields(prediction_id, task.bundle.id, chosen, explanation.answer.by(explained.reading.output))
         if explained.png is not None:
             headers = {f"X-Unskew-{name.title()}": quote(reply[name]) for name in ("id", "label", "decision", "model")}
             return Response(explained.png, media_type="image/png", headers=headers)
         where = {"heatmap": explanation.heatmap.tolist(), "box": explained.box}
+        if prompts := explained.reading.prompts(explanation.answer.embedding):
+            reply["prompts"] = prompts
         return JSONResponse(reply | {"target": chosen.spellings[explanation.target]} | where)
 
     @router.get("/model", dependencies=[Depends(refuse_stray_query)], responses=documented(401, 404))

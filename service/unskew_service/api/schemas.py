@@ -5,11 +5,11 @@ from typing import Annotated, Any
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 
 from unskew.errors import TooLargeError, UnskewError
+from unskew.labels import HeadName
 from unskew.output import Decision
 from unskew_service.api.bodies import Labels, as_json_list, json_body
 from unskew_service.api.context import TASK_MEANING
 from unskew_service.api.errors import Error
-from unskew_service.inference.labels import HeadName
 from unskew_service.limits import MAX_BATCH_IMAGES
 from unskew_service.monitoring.entries import checked_attribute, checked_id
 
@@ -101,6 +101,9 @@ class Explained(Classified):
     target: str
     heatmap: list[list[float]] = Field(description="Rows of values from 0 to 1.")
     box: list[int] = Field(description="Left, top, right and bottom of what the heatmap covers, in upright pixels.")
+    prompts: dict[str, str] | None = Field(
+        default=None, description="For other labels than the classes, the sentence of each that suits the image best."
+    )
 
 
 def image_request(model: type[Options]) -> dict[str, Any]:

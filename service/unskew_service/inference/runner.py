@@ -4,19 +4,19 @@ import asyncio
 import hashlib
 import io
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from unskew.bundle import Bundle
 from unskew.data.images import LargeImageError, data_url, decode, passing_large_on
-from unskew.head import Head
 from unskew.heatmaps import OVERLAY_SIDE, Attribution, Explainer, overlay
+from unskew.labels import Reading
 from unskew.predictor import Answer, Predictor, predict_together
 from unskew.runtime.batcher import Batcher
 from unskew.runtime.encoders import ImageEncoder
@@ -26,12 +26,14 @@ from unskew_service import metrics
 from unskew_service.limits import Allowance
 from unskew_service.settings import ServiceSettings
 
+T = TypeVar("T")
 Box = tuple[int, int, int, int]
 
 
 @dataclass(frozen=True)
 class ExplainedImage:
     explanation: Attribution
+    reading: Reading
     box: Box
     png: bytes | None
 
@@ -112,16 +114,27 @@ class Runner:
         return await asyncio.wrap_future(answers)
 
     async def explain(
-        self, image: bytes, predictor: Predictor, head: Head, target: str | None, *, paint: bool
+        self,
+        image: bytes,
+        predictor: Predictor,
+        read: Callable[[Array], Awaitable[Reading]],
+        target: str | None,
+        *,
+        paint: bool,
     ) -> ExplainedImage:
+        """`read` says, from the image's embedding, how it is to be scored."""
+
+        async def on_painter(work: Callable[..., T], *arguments: object) -> T:
+            return await asyncio.wrap_future(self._painter.submit(work, *arguments))
+
         with self._explanations.one():
-            explainer, pixels, box = await asyncio.wrap_future(self._painter.submit(_prepare, predictor, image))
-            turn = self._scheduler.run_alone(lambda wide: explainer.explain(pixels, head, target, wide=wide))
-            explanation = await asyncio.wrap_future(turn)
-            if not paint:
-                return ExplainedImage(explanation, box, None)
-            png = await asyncio.wrap_future(self._painter.submit(_paint, image, box, explanation.heatmap))
-            return ExplainedImage(explanation, box, png)
+            explainer, pixels, box = await on_painter(_prepare, predictor, image)
+            turn = self._scheduler.run_alone(lambda wide: explainer.look(pixels, wide=wide))
+            features, embedding = await asyncio.wrap_future(turn)
+            reading = await read(embedding)
+            explanation = await on_painter(explainer.attribute, features, embedding, reading.output.head, target)
+            png = await on_painter(_paint, image, box, explanation.heatmap) if paint else None
+            return ExplainedImage(explanation, reading, box, png)
 
     async def thumbnail(self, image: bytes, side: int) -> tuple[str, tuple[int, int], str]:
         """A small upright copy as a data: URL, the upright original's size, and the content's SHA-256."""

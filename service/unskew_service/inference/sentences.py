@@ -8,15 +8,15 @@ from functools import cached_property
 
 import numpy as np
 
-from unskew.errors import LabelError
+from unskew.labels import MAX_SENTENCE_LENGTH
 from unskew.runtime.encoders import Encoder, TextEncoder
 from unskew.runtime.tokenizer import SentenceTokenizer
 from unskew.support.arrays import Array
 from unskew.support.parallel import chunks
-from unskew_service.limits import MAX_SENTENCE_LENGTH, Allowance
+from unskew_service.limits import Allowance
 
-# About 12 MB of vectors, and room for four requests of the most labels.
-CACHED_SENTENCES = 4096
+# About 25 MB of vectors, and room for eight sets of the most labels.
+CACHED_SENTENCES = 8192
 # Requests take turns chunk by chunk, so a long list of labels does not hold up a short one.
 _CHUNK = 8
 
@@ -41,11 +41,12 @@ class SentenceCache:
         is_same = mine.has_graphs_of(theirs, ["text"]) and mine.revision == theirs.revision
         return is_same and bool(self.encoder.int8_text) == bool(other.int8_text)
 
-    async def embed(self, sentences: Sequence[str], names: Sequence[str]) -> Array:
+    async def embed(self, sentences: Sequence[str], names: Sequence[str] | None = None) -> Array:
         """Unit vectors of shape (sentences, d). An error about a sentence calls it by its entry in `names`."""
         found = {sentence: self._vectors[sentence] for sentence in sentences if sentence in self._vectors}
         self._keep(found)
-        if new := {sentence: name for sentence, name in zip(sentences, names, strict=True) if sentence not in found}:
+        named = zip(sentences, names or sentences, strict=True)
+        if new := {sentence: name for sentence, name in named if sentence not in found}:
             loop = asyncio.get_running_loop()
             with self._waiting.one():
                 await loop.run_in_executor(self._thread, self._check_lengths, new)
@@ -57,7 +58,7 @@ class SentenceCache:
 
     @property
     def tokenizer(self) -> SentenceTokenizer:
-        """It reads a large file, so on the event loop ask for it only after `embed`."""
+        """It reads a large file, so ask for it on another thread than the event loop's."""
         return self._text_encoder.tokenizer
 
     @cached_property
@@ -68,9 +69,7 @@ class SentenceCache:
     def _check_lengths(self, names: dict[str, str]) -> None:
         for sentence, name in names.items():
             if len(sentence) > MAX_SENTENCE_LENGTH or not self.tokenizer.fits(sentence):
-                assert self.encoder.info.tokenizing is not None
-                most = self.encoder.info.tokenizing.length
-                raise LabelError(f"{name} is too long: the encoder reads {most} tokens, prompt included; shorten it")
+                raise self.tokenizer.too_long(name)
 
     def _embed(self, sentences: list[str]) -> dict[str, Array]:
         # Callers who bring the same new labels at once queue behind one another, and only the first need pay.

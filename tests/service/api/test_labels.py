@@ -9,6 +9,7 @@ from unskew.bundle import Bundle
 from unskew.head import Head
 from unskew.manifest import Provenance
 from unskew.predictor import Predictor
+from unskew.prompts import ranked_templates
 from unskew.runtime.encoders import Encoder, TextEncoder
 from unskew.support.arrays import unit
 from unskew.task import Task
@@ -52,17 +53,20 @@ def test_a_scene_mixture_crosses_other_labels_with_the_attributes(server, tiny_b
     assert reply["plain"]["scores"] == expected_scores(tiny_bundle, prompts)
 
 
-def test_many_labels_keep_a_phrase_of_every_value_and_then_are_scored_plain(server, tiny_bundle):
+def test_many_labels_keep_a_phrase_of_every_value_and_then_go_into_templates(server, tiny_bundle):
     labels = [f"kind {index}" for index in range(65)]
     scenes = {label: [f"a photo of a {label} {place}." for place in PLACES[::2]] for label in labels[:64]}
     assert classify(server, labels[:64]).json()["scores"] == expected_scores(tiny_bundle, scenes)
-    assert classify(server, labels).json()["head"] == "plain"
+    assert classify(server, labels).json()["head"] == "templates"
 
 
 def test_a_projection_applies_to_other_labels(guarded, projecting_bundle):
     reply = classify(guarded, ["cat", "circle"]).json()
     assert (reply["head"], reply["validated"]) == ("projection", False)
-    prompts = {label: [f"a photo of a {label}."] for label in ("cat", "circle")}
+    predictor = Predictor(Bundle.open(projecting_bundle))
+    image = predictor.image_encoder.embed([predictor.preprocessing.load(PHOTO)])
+    best = ranked_templates(predictor.bundle.head("templates"), image)[:3]
+    prompts = {label: [each.replace("{class}", label) for each in best] for label in ("cat", "circle")}
     assert reply["scores"] == expected_scores(projecting_bundle, prompts, project=True)
 
 

@@ -10,6 +10,8 @@ import pytest
 from rig import tiny
 from tests.service.calls import PHOTO
 from unskew.bundle import Bundle
+from unskew.labels import Reading
+from unskew.output import Output
 from unskew.predictor import Predictor
 from unskew.runtime.batcher import GPU_BATCH_SIZES
 from unskew_service.inference.runner import Runner, Scheduler
@@ -140,8 +142,11 @@ def test_explanations_get_only_a_part_of_the_queue(tiny_bundle):
     predictor = Watched(tiny_bundle, cores=1)
     runner, head = Runner(predictor, ServiceSettings(queue_depth=8)), predictor.bundle.main.head
 
+    async def read(embedding):
+        return Reading(Output(head))
+
     async def flood():
-        explanations = [runner.explain(PHOTO, predictor, head, None, paint=False) for _ in range(5)]
+        explanations = [runner.explain(PHOTO, predictor, read, None, paint=False) for _ in range(5)]
         return await asyncio.gather(*explanations, runner.answer(PHOTO, [predictor]), return_exceptions=True)
 
     refused = [isinstance(each, BusyError) for each in asyncio.run(flood())]

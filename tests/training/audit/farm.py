@@ -48,7 +48,9 @@ def embed(sentences):
     return np.array(list(map(_sentence, sentences)), np.float32)
 
 
-EMBEDDER = SimpleNamespace(sentences=embed, scale=30.0, encoder=SimpleNamespace(info=SimpleNamespace(name="words")))
+EMBEDDER = SimpleNamespace(
+    sentences=embed, fits=bool, scale=30.0, encoder=SimpleNamespace(info=SimpleNamespace(name="words"))
+)
 
 
 def text_of(task=TASK):

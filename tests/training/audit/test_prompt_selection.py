@@ -49,7 +49,7 @@ def test_words_that_would_lower_the_worst_group_stay_out_of_the_head():
     words = Words({}, {}, harmful)
     text, trial = select_prompts(text_of(), words, None, labelled(), "words")
     assert trial.tried[1].worst_group < trial.tried[0].worst_group
-    assert (text.task, trial.chosen.method) == (TASK, "plain")
+    assert (text.task, trial.chosen.method) == (TASK, "templates")
     assert "do not lift the worst group" in trial.to_text()
 
 
@@ -93,7 +93,7 @@ def test_a_tasks_own_subtypes_are_never_replaced(audit):
 
 def test_kinds_that_only_repeat_the_class_names_leave_the_task_as_it_is():
     words = Words({}, {}, {"companion": ["companion"], "herd": ["Herd"]})
-    assert [each.method for each in try_words(text_of(), words, labelled(), "words").tried] == ["plain"]
+    assert [each.method for each in try_words(text_of(), words, labelled(), "words").tried] == ["templates"]
 
 
 def test_the_other_side_of_a_shortcut_is_worded_by_the_skew_and_is_no_keyword():

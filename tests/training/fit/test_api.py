@@ -28,19 +28,19 @@ def test_labels_and_images_are_cross_validated_and_recorded(unskew, tiny_encoder
     assert "Bias check" in result.stdout
     assert "Calibration error" in result.stdout
     manifest = Bundle.open(tmp_path / "b").manifest
-    assert {each["method"] for each in manifest.settings["cross_validation"]} >= {"plain", "scenes"}
+    assert {each["method"] for each in manifest.settings["cross_validation"]} >= {"templates", "scenes"}
     assert manifest.evaluation["fitted_on"]
     assert [group["count"] for group in manifest.evaluation["groups"]] == [12] * 4
 
 
-def test_a_task_without_attributes_is_plain_with_a_notice_and_refuses_other_methods(unskew, tiny_encoder, tmp_path):
+def test_a_task_without_attributes_is_read_in_templates_and_refuses_other_methods(unskew, tiny_encoder, tmp_path):
     (tmp_path / "task.yaml").write_text("classes: [circle, square]")
     command = "fit", tmp_path / "task.yaml", "--out", tmp_path / "b", "--encoder", tiny_encoder
     assert "needs `attributes`" in unskew(*command, "--method", "prism", status=1).stderr
     assert [path.name for path in tmp_path.iterdir()] == ["task.yaml"]
     result = unskew(*command, "--json")
-    assert json.loads(result.stdout)["method"] == "plain"
-    assert "has no attributes" in result.stderr
+    assert json.loads(result.stdout)["method"] == "templates"
+    assert "a drawing of a circle." in json.loads(result.stdout)["sentences"]["circle"]
     assert "--force" in unskew(*command, status=1).stderr
 
 
@@ -95,5 +95,7 @@ def test_a_fit_from_a_bundle_keeps_what_its_labels_taught(unskew, fit_tiny, tiny
 
 def test_a_pool_does_not_silence_the_warning_of_a_negated_class(tiny_encoder, tiny_table):
     with pytest.warns(UserWarning, match="negation in 'no circle'"):
-        report = library.fit(["circle", "no circle"], unlabelled=tiny_table, encoder=tiny_encoder).report
+        report = library.fit(
+            ["circle", "no circle"], unlabelled=tiny_table, method="plain", encoder=tiny_encoder
+        ).report
     assert any("negation" in each for each in report.to_dict()["warnings"])

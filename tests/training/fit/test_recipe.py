@@ -17,7 +17,7 @@ def fit(method="auto", labelled=None, unlabelled=None, text=None):
 def test_a_few_labels_mend_a_boundary_that_text_misplaces():
     fitted = fit(labelled=images((8, 8, 8, 8), shift=0.3))
     assert worst(fit().head, shift=0.3) < 0.7 < 0.9 < worst(fitted.head, shift=0.3)
-    assert {each.method for each in fitted.validation.candidates} == {"scenes", "plain", "no text"}
+    assert {each.method for each in fitted.validation.candidates} == {"scenes", "templates", "no text"}
 
 
 def test_labels_drop_a_text_that_misleads_and_keep_one_that_helps():

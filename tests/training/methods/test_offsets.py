@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from unskew.errors import UnskewError
+from unskew.offsets import ClassOffsets
 from unskew.task_sources import task_of
 from unskew_training.fit.inputs import class_shares
-from unskew_training.methods.offsets import ClassOffsets
 
 pool_offsets = ClassOffsets().estimate
 

@@ -12,7 +12,7 @@ from unskew_training.methods.prism import DebiasingLoss, Prism
 from unskew_training.methods.scenes import choose_scenes
 
 
-@pytest.mark.parametrize("method", sorted(set(METHODS) - {"auto", "plain"}))
+@pytest.mark.parametrize("method", sorted(set(METHODS) - {"auto", "plain", "templates"}))
 def test_each_method_removes_a_planted_bias(method):
     text = text_of(keywords=("lawn",) if method == "keywords" else ())
     assert worst(RECIPE.text_head("plain", text)) < 0.2
@@ -58,7 +58,10 @@ def test_prism_mini_removes_the_attribute_names_and_the_keywords():
         (TASK | {"classes": ["circle", "square"]}, (), "scenes"),
         (TASK | {"classes": ["circle", "square"]}, ("grass",), "prism-mini"),
         ({"classes": TASK["classes"]}, (), "scenes"),
-        ({"classes": ["circle", "square"]}, (), "plain"),
+        ({"classes": ["circle", "square"]}, (), "templates"),
+        ({"classes": ["circle", "square"], "template": "one {class}"}, (), "plain"),
+        (TASK | {"classes": ["circle", "no circle"]}, (), "templates"),
+        (TASK | {"classes": {"circle": [], "no circle": ["box"]}}, (), "scenes"),
     ],
 )
 def test_the_default_follows_what_the_task_holds(task, keywords, method):

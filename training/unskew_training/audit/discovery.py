@@ -81,7 +81,7 @@ def tried_words(findings: Findings, evidence: AuditEvidence) -> PromptTrial | No
     if not (words.keywords or any(words.subtypes.values())):
         return None
     sample = Sample.of(evidence.embeddings, evidence.grouping)
-    return try_words(TaskText(task, embedder.sentences, embedder.scale), words, sample, embedder.encoder.info.name)
+    return try_words(TaskText.on(embedder, task), words, sample, embedder.encoder.info.name)
 
 
 def _discover(method: str, evidence: AuditEvidence, given: AmplifiedModel | None) -> Discovery:

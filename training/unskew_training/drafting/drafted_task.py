@@ -10,6 +10,7 @@ from itertools import compress
 import numpy as np
 
 from unskew.evaluation.metrics import wilson
+from unskew.prompts import negated
 from unskew.support.arrays import Array, unit
 from unskew.support.names import fold
 from unskew.support.notices import warn
@@ -20,7 +21,7 @@ from unskew_training.fit.recipe import RECIPE
 from unskew_training.knowledge import Attributes
 from unskew_training.methods.out_of_distribution import NegLabel
 from unskew_training.methods.pseudo_groups import clearest_separation
-from unskew_training.methods.scenes import Embed, TaskText, negated, show_people
+from unskew_training.methods.scenes import Embed, TaskText, best_templates, show_people
 from unskew_training.methods.steps import Evidence, plain
 
 # A person has to review the list.
@@ -42,6 +43,8 @@ _LEAST_SEPARATION = 3.5
 # A cosine between prompts. With SigLIP, near synonyms lie above it.
 _SYNONYM_COSINE = 0.93
 
+# So many of the built-in templates that best suit the images compete with the proposed one.
+_TEMPLATES_TRIED = 3
 # The share of the images by which another template must lead the proposed one.
 _TEMPLATE_LEAD = 0.02
 # If the class names alone would turn away this share of the images, the encoder's words say nothing about them.
@@ -127,7 +130,7 @@ def _is_of_people(proposal: Proposal, embed: Embed, images: Array | None) -> boo
 
 
 def _choose_template(task: Task, proposal: Proposal, *, of_people: bool) -> str:
-    """`fit` adds the templates that suit the user's images, so this one need only make the classes read well."""
+    """It names the kind of picture, and makes the classes read well."""
     picture = _with_article(proposal.picture if _KIND_OF_PICTURE.search(proposal.picture) else "photo")
     subject = proposal.subject or "person" * of_people
     # A model that gives every class the same name has named what they are values of.
@@ -221,7 +224,7 @@ def grounded(task: Task, embed: Embed, scale: float, images: Array) -> Task:
         head = plain(TaskText(task.model_copy(update={"template": template}), embed, scale))
         return float(np.mean(head.predict(images) == consensus)) + _TEMPLATE_LEAD * (template == task.template)
 
-    template = max([task.template, *RECIPE.templates.templates(evidence)], key=agreement)
+    template = max([task.template, *best_templates(embed, images)[:_TEMPLATES_TRIED]], key=agreement)
     subjects = [(index, name) for index, label in enumerate(task.labels) for name in task.subjects(label)]
     likest = (unit(images) @ embed([fill(task.template, name) for _, name in subjects]).T).argmax(axis=1)
     # A subtype misleads if the images that are most like it clearly belong to other classes.

@@ -13,10 +13,10 @@ import json_repair
 from pydantic import AfterValidator, BaseModel, ValidationError
 
 from unskew.errors import UnskewError
+from unskew.prompts import negated
 from unskew.support.names import fold
 from unskew.support.notices import notice
 from unskew.task import Task
-from unskew_training.methods.scenes import negated
 
 Chat = list[dict[str, str]]
 

@@ -37,11 +37,12 @@ def write_bundle(
         raise UnskewError(f"{out}: a slim bundle cannot replace the one that lends its encoder; choose another --out")
     cache, pixels = Cache("bundle"), encoder.info.preprocessing.load(probe_image())[None]
     probe = {name: _probe_embedding(encoder, name, pixels, cache) for name in encoder.info.graphs if _is_image(name)}
-    _check_baking(heads[MAIN], np.stack(list(probe.values())))
+    if main := heads.get(MAIN):
+        _check_baking(main, np.stack(list(probe.values())))
     hashes = {}
     with staged(out) as folder:
         folder.mkdir()
-        for name, content in _encoder_files(encoder, heads[MAIN]):
+        for name, content in _encoder_files(encoder, main):
             hashes[name] = _file_hash(content, cache) if isinstance(content, Path) else sha256(content).hexdigest()
             if not slim:
                 (file := folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -69,7 +70,7 @@ def _is_image(graph: str) -> bool:
     return graph.startswith("image.") or graph == PREVIEW
 
 
-def _encoder_files(encoder: Encoder, head: Head) -> Iterator[tuple[str, Path | bytes]]:
+def _encoder_files(encoder: Encoder, head: Head | None) -> Iterator[tuple[str, Path | bytes]]:
     """Each file's name in the bundle, with the file to copy, or with the content of a graph that has the head on."""
     for name in encoder.info.graphs:
         graph = encoder.graph(name)
@@ -98,7 +99,7 @@ def _probe_embedding(encoder: Encoder, name: str, pixels: Array, cache: Cache) -
     return np.frombuffer(embedding, np.float32)
 
 
-def _baked(file: Path, head: Head) -> bytes:
+def _baked(file: Path, head: Head | None) -> bytes:
     model = onnx.load(file, load_external_data=False)
     _bake(model.graph, head)
     return model.SerializeToString()
@@ -116,10 +117,12 @@ def _check_baking(head: Head, embeddings: Array) -> None:
         raise UnskewError("the head that is baked onto the image graphs does not give the fitted head's answers")
 
 
-def _bake(graph: onnx.GraphProto, head: Head) -> None:
+def _bake(graph: onnx.GraphProto, head: Head | None) -> None:
     """Add the head's formula in fp32, in place of any that the graph has, so that any ONNX runtime gives `logits`."""
     set_nodes(graph, [node for node in graph.node if not node.name.startswith(_HEAD_PREFIX)])
     keep_only(graph.output, lambda output: output.name != "logits")
+    if head is None:
+        return
     tail = Nodes(graph, _HEAD_PREFIX)
     moved = "embedding" if head.image_matrix is None else tail.add("MatMul", "embedding", floats(head.image_matrix.T))
     if head.normalise:

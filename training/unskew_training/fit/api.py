@@ -18,13 +18,14 @@ if TYPE_CHECKING:
     from unskew.results import Result
     from unskew.support.public import StrPath
     from unskew.task_sources import TaskSource
+    from unskew_training.fit.inputs import FitOptions
 
 Precision = Literal["auto", "fp32", "fp16", "int8"]
 
 
 @public
 def fit(
-    task: "TaskSource | Classifier",
+    task: "TaskSource | Classifier | None" = None,
     *,
     out: "StrPath | None" = None,
     labelled: "Data | list[Data] | None" = None,
@@ -50,6 +51,7 @@ def fit(
     """Make a debiased classifier from class names, a task file's path, a mapping with its keys, or a draft.
 
     `task` may also be a classifier or a bundle, to go on from what that has learned.
+    With no `task`, the result is an open bundle: it has no classes, and answers any `labels`.
     Without `out`, the bundle lasts as long as the classifier does, and `Classifier.save` keeps it.
     `labelled` is data or a prediction log's URL, or a list of those. `class_mix` is `"even"` or each class's share of
     the `unlabelled` images. `max_error` bounds each group's share of wrong answers that are accepted, among images
@@ -64,7 +66,8 @@ def fit(
         raise ArgumentError("method", "--method keywords needs --keywords audit.json")
     if class_mix is not None and unlabelled is None:
         raise ArgumentError("class_mix", "it describes the images of --unlabelled, and there are none")
-    if max_error and (labelled is None or (isinstance(labelled, tuple | list) and not labelled)):
+    has_labels = not (labelled is None or (isinstance(labelled, tuple | list) and not labelled))
+    if max_error and not has_labels:
         raise ArgumentError("max_error", "it needs --labelled")
     if max_error and fast:
         raise ArgumentError("max_error", "the bound holds for the full pass alone, so leave --fast out")
@@ -74,27 +77,14 @@ def fit(
         raise ArgumentError("population", "it names the images that --max-error is about, so it needs that")
     from unskew.classifier import Destination
     from unskew.data.datasets import load_dataset
-    from unskew_training.fit.calibration import HOW_TO_DRAW
-    from unskew_training.fit.inputs import FitInputs, class_shares, labelled_sources, load_sources, open_task
-
-    opened, start = open_task(task)
-    if start:
-        _check_start(start, encoder, max_error, method != "auto" or keywords is not None or class_mix is not None)
-    if max_error and unlabelled is None and population is None:
-        raise UnskewError(
-            f"--max-error needs labels that are known to be a random sample: {HOW_TO_DRAW}. If you hold a labelled set "
-            "that is itself like the images to come, because nothing in it was picked, name it as --population too"
-        )
-    destination = Destination(out, force)
-    mix = None if class_mix is None else class_shares(class_mix, opened)
-    reading: dict[str, Any] = {"split": split, "group_by": group_by, "columns": columns}
-    sources = load_sources(labelled_sources(labelled), opened, **reading)
-    pool, named = (
-        None if each is None else load_dataset(each, opened, usual_split="train", labelled=False, **reading)
-        for each in (unlabelled, population)
+    from unskew_training.fit.inputs import (
+        FitInputs,
+        FitOptions,
+        class_shares,
+        labelled_sources,
+        load_sources,
+        open_task,
     )
-    # Only now, so that bad input does not wait for these slow imports.
-    from unskew_training.fit.job import FitOptions, run_fit
 
     options = FitOptions(
         method=method,
@@ -110,7 +100,53 @@ def fit(
         slim=slim,
         device=device,
     )
+    reading: dict[str, Any] = {"split": split, "group_by": group_by, "columns": columns}
+    if task is None:
+        _check_open(options, has_labels=has_labels, has_mix=class_mix is not None)
+        destination = Destination(out, force)
+        pool = (
+            None
+            if unlabelled is None
+            else load_dataset(unlabelled, None, usual_split="train", labelled=False, **reading)
+        )
+        from unskew_training.fit.open_bundle import fit_open_bundle
+
+        return fit_open_bundle(pool, options, destination)
+    from unskew_training.fit.calibration import HOW_TO_DRAW
+
+    opened, start = open_task(task)
+    if start:
+        _check_start(start, encoder, max_error, method != "auto" or keywords is not None or class_mix is not None)
+    if max_error and unlabelled is None and population is None:
+        raise UnskewError(
+            f"--max-error needs labels that are known to be a random sample: {HOW_TO_DRAW}. If you hold a labelled set "
+            "that is itself like the images to come, because nothing in it was picked, name it as --population too"
+        )
+    destination = Destination(out, force)
+    mix = None if class_mix is None else class_shares(class_mix, opened)
+    sources = load_sources(labelled_sources(labelled), opened, **reading)
+    pool, named = (
+        None if each is None else load_dataset(each, opened, usual_split="train", labelled=False, **reading)
+        for each in (unlabelled, population)
+    )
+    # Only now, so that bad input does not wait for these slow imports.
+    from unskew_training.fit.job import run_fit
+
     return run_fit(FitInputs(opened, start, sources, pool, named or pool, mix), options, destination)
+
+
+def _check_open(options: "FitOptions", *, has_labels: bool, has_mix: bool) -> None:
+    given = {
+        "labelled": has_labels,
+        "class_mix": has_mix,
+        "method": options.method not in ("auto", "templates"),
+        "keywords": options.keywords is not None,
+        "group_by": options.group_by is not None,
+        "max_scenes": options.max_scenes != MAX_SCENES,
+        "fast": options.fast,
+    }
+    for name in filter(given.get, given):
+        raise ArgumentError(name, "it needs a task; with none, `fit` makes an open bundle, which has no classes")
 
 
 def _check_start(start: "Bundle", encoder: str, max_error: float | None, wants_new_head: bool) -> None:

@@ -21,13 +21,33 @@ from unskew.evaluation.groups import assign_groups
 from unskew.evaluation.metrics import percent
 from unskew.evaluation.samples import Sample, grouped
 from unskew.head import Head
+from unskew.results import Result
 from unskew.runtime.embedding import Embedder
 from unskew.support.arrays import Array
 from unskew.support.names import fold
 from unskew.support.notices import notice
+from unskew.support.public import StrPath
 from unskew.task import Task
 from unskew.task_sources import TaskSource, as_task
 from unskew_training import knowledge
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    """The arguments of `unskew.fit` that say how to fit, as opposed to what on."""
+
+    method: str
+    keywords: StrPath | Result | None
+    max_error: float | None
+    none_of_these: bool
+    max_scenes: int
+    group_by: str | None
+    seed: int
+    encoder: str
+    precision: str
+    fast: bool
+    slim: bool
+    device: str
 
 
 @dataclass(frozen=True)
@@ -44,10 +64,6 @@ class FitInputs:
     @property
     def learned(self) -> Bundle | None:
         return self.start if self.start and has_learned(self.start) else None
-
-    @property
-    def has_more_than_a_task(self) -> bool:
-        return bool(self.labelled or self.unlabelled or self.start)
 
     def grouped_by(self, group_by: str | None, task: Task) -> tuple[Task, str | None]:
         """The kind of attribute to infer, and the task with it: one that the task lacks may be a built-in one."""

@@ -16,17 +16,15 @@ from unskew.evaluation.samples import Sample
 from unskew.head import Head
 from unskew.manifest import Provenance, Reference
 from unskew.output import ATTRIBUTE, MAIN, OOD_DETECTOR, PLAIN, outputs_from
-from unskew.results import Result
 from unskew.runtime.embedding import Embedder
 from unskew.support.arrays import Array
 from unskew.support.notices import notice, warn
-from unskew.support.public import StrPath
 from unskew.task import Task
 from unskew_training.defaults import FAST_MARGIN
 from unskew_training.export.bundle_writer import write_bundle
 from unskew_training.export.cache import exported_encoder
 from unskew_training.fit.calibration import Calibration, calibration_of
-from unskew_training.fit.inputs import FitInputs, Labels, gather_labels
+from unskew_training.fit.inputs import FitInputs, FitOptions, Labels, gather_labels
 from unskew_training.fit.keywords import KEYWORD_KIND, Words, with_keyword_attributes
 from unskew_training.fit.prompt_selection import PromptTrial, read_audit, select_prompts
 from unskew_training.fit.recipe import RECIPE
@@ -35,27 +33,9 @@ from unskew_training.fit.wording import check_classes
 from unskew_training.methods.bias_check import check_bias
 from unskew_training.methods.out_of_distribution import NegLabel
 from unskew_training.methods.prompts import attribute_mixture
-from unskew_training.methods.scenes import TaskText
+from unskew_training.methods.scenes import TaskText, built_in_heads
 from unskew_training.methods.selection import Selection
 from unskew_training.methods.steps import Evidence, plain
-
-
-@dataclass(frozen=True)
-class FitOptions:
-    """The arguments of `unskew.fit` that say how to fit, as opposed to what on."""
-
-    method: str
-    keywords: StrPath | Result | None
-    max_error: float | None
-    none_of_these: bool
-    max_scenes: int
-    group_by: str | None
-    seed: int
-    encoder: str
-    precision: str
-    fast: bool
-    slim: bool
-    device: str
 
 
 @dataclass(frozen=True)
@@ -85,18 +65,11 @@ def run_fit(inputs: FitInputs, options: FitOptions, destination: Destination) ->
     )
     task, kind = inputs.grouped_by(options.group_by, _with_keywords(inputs.task, words, options.method))
     _check_method(options.method, task)
-    if options.method == "auto" and not (
-        task.attributes or task.has_subtypes or inputs.has_more_than_a_task or audited
-    ):
-        notice(
-            "The task has no attributes, so this is plain zero-shot and removes no bias. "
-            "Give it images with --unlabelled, or let `unskew draft` propose attributes."
-        )
-    embedder = _embedder(inputs.start, options)
+    embedder = embedder_for(inputs.start, options)
     if not inputs.learned:
         check_classes(task, embedder.encoder, inputs.labelled)
 
-    text = TaskText(task, embedder.sentences, embedder.scale, options.seed, options.max_scenes, words.flat)
+    text = TaskText.on(embedder, task, options.seed, options.max_scenes, words.flat)
     heads = side_heads(text)
     images = _embed_images(inputs, options, task, embedder, heads.get(f"{ATTRIBUTE}.{kind}"))
     prompts, trial = text, None
@@ -110,7 +83,7 @@ def run_fit(inputs: FitInputs, options: FitOptions, destination: Destination) ->
     heads = {MAIN: fitted.head} | heads
     if options.none_of_these and (detector := _detector(evidence, inputs.start)):
         heads[OOD_DETECTOR] = detector
-    for caution in [] if fitted.validation or inputs.learned else cautions(evidence, fitted.head, images.typical):
+    for caution in [] if fitted.validation or inputs.learned else cautions(evidence, fitted, images.typical):
         warn(caution)
 
     provenance = _provenance(task, inputs, options, images, heads, fitted, words, trial)
@@ -118,12 +91,12 @@ def run_fit(inputs: FitInputs, options: FitOptions, destination: Destination) ->
     is_checked = prompts.task.attributes and not inputs.learned and fitted.method in RECIPE.methods
     pairs = check_bias(prompts, plain(prompts), RECIPE.text_head(fitted.method, prompts)) if is_checked else []
     bundle = write_bundle(destination.folder, embedder.encoder, heads, provenance, slim=options.slim)
-    reading = describe_reading(prompts, RECIPE.templates.templates(evidence))
+    reading = describe_reading(evidence, fitted.method)
     report = FitReport(bundle, destination.is_kept, reading, pairs, fitted.validation, images.unreadable, trial)
     return destination.classifier(bundle, options.device, report)
 
 
-def _embedder(start: Bundle | None, options: FitOptions) -> Embedder:
+def embedder_for(start: Bundle | None, options: FitOptions) -> Embedder:
     embedder = Embedder(
         exported_encoder(start or options.encoder, options.precision, fast=options.fast), options.device
     )
@@ -185,8 +158,8 @@ def _provenance(
 
 
 def side_heads(text: TaskText) -> dict[str, Head]:
-    """`plain`, a head for each kind of attribute that has two values, and the first kind's again as `attribute`."""
-    heads = {PLAIN: plain(text)}
+    """`plain`, the built-in text, a head for each kind of attribute that has two values, and the first kind's again."""
+    heads = {PLAIN: plain(text)} | built_in_heads(text.embed, text.scale)
     for kind in text.task.attributes:
         if head := attribute_mixture(text, kind):
             heads[f"{ATTRIBUTE}.{kind}"] = head
@@ -208,13 +181,13 @@ def reference_mix(heads: Mapping[str, Head], embeddings: Array) -> Reference:
 def _check_method(method: str, task: Task) -> None:
     has_contrasts = method == "roboshot" and (task.contrasts.harmful or task.contrasts.helpful)
     has_subtypes = method == "scenes" and task.has_subtypes
-    if method not in ("auto", "plain") and not (task.attributes or has_contrasts or has_subtypes):
+    if method not in ("auto", "plain", "templates") and not (task.attributes or has_contrasts or has_subtypes):
         raise UnskewError(f"--method {method} needs `attributes` in the task; write them, or run `unskew draft`")
 
 
 def _detector(evidence: Evidence, start: Bundle | None) -> Head | None:
     method = NegLabel()
-    if not method.has_enough(evidence):
+    if not method.has_enough(evidence.images):
         if (
             start
             and OOD_DETECTOR in start.heads

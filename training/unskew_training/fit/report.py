@@ -11,14 +11,14 @@ from unskew.errors import listed
 from unskew.evaluation.card import how_made
 from unskew.evaluation.metrics import percent
 from unskew.head import Head
+from unskew.prompts import LabelPrompts, negated
 from unskew.results import Result
 from unskew.support.arrays import Array
-from unskew.task import Task, fill
+from unskew.task import Task
 from unskew_training.fit.prompt_selection import PromptTrial
 from unskew_training.methods.bias_check import Pair, bias_table
 from unskew_training.methods.out_of_distribution import NegLabel
-from unskew_training.methods.scenes import TaskText, negated
-from unskew_training.methods.selection import Validation
+from unskew_training.methods.selection import Selection, Validation
 from unskew_training.methods.steps import Evidence, plain
 
 _MOST_SHOWN = 12
@@ -30,11 +30,19 @@ _FAINT_LEAD = 0.35
 _LABEL_SOME = "`unskew suggest` picks the images that are most worth a label"
 
 
+@dataclass(frozen=True)
+class ClassReading:
+    """What the encoder reads for the class names: all the sentences of each, and a summary for people."""
+
+    sentences: dict[str, list[str]]
+    text: str
+
+
 @dataclass(frozen=True, repr=False)
 class FitReport(Result):
     bundle: Bundle
     is_kept: bool
-    reading: str
+    reading: ClassReading
     pairs: list[Pair]
     validation: Validation | None
     unreadable: tuple[Unreadable, ...] = ()
@@ -49,6 +57,7 @@ class FitReport(Result):
             "method": manifest.method,
             **manifest.settings,
             "prompts": {row["label"]: row["prompt"] for row in self._rows()},
+            "sentences": self.reading.sentences,
             "bias_check": list(map(asdict, self.pairs)),
             "error_bound": bound and bound.model_dump(mode="json"),
             "unreadable": list(map(asdict, self.unreadable)),
@@ -57,7 +66,7 @@ class FitReport(Result):
     def to_text(self) -> str:
         made = f"Wrote {self.bundle.folder}" if self.is_kept else "Fitted, and not yet saved"
         parts = [
-            self.reading,
+            self.reading.text,
             self.pairs and bias_table(self.pairs),
             self.trial and self.trial.to_text(),
             self.validation and self.validation.to_text(),
@@ -73,7 +82,7 @@ class FitReport(Result):
         return [
             {
                 "label": label,
-                "prompt": fill(task.template, task.wording(label)),
+                "prompt": self.reading.sentences[label][0],
                 "subtypes": task.classes[label].subtypes,
                 "share": reference and reference.classes[label],
             }
@@ -91,34 +100,36 @@ class FitReport(Result):
         )
 
 
-def describe_reading(text: TaskText, templates: list[str]) -> str:
-    """What the encoder reads, so that a task file that was misunderstood shows."""
-    task, lines = text.task, ["The encoder reads:"]
-    for label in task.labels[:_MOST_SHOWN]:
+def describe_reading(evidence: Evidence, method: str) -> ClassReading:
+    """So that a task file that was misunderstood shows."""
+    text, task, lines = evidence.text, evidence.text.task, ["The encoder reads:"]
+    prompts = text.prompts(evidence.images)
+    banks = (prompts if method == "templates" else LabelPrompts(prompts.names, task.template)).banks()
+    for label, bank in list(zip(task.labels, banks, strict=True))[:_MOST_SHOWN]:
         subtypes = task.classes[label].subtypes
-        lines.append(
-            f'  {label}: "{fill(task.template, task.wording(label))}"' + bool(subtypes) * f", and as {_some(subtypes)}"
-        )
+        more = f' and {len(bank) - 1} more, such as "{bank[-1]}"' if bank[1:] else ""
+        lines.append(f'  {label}: "{bank[0]}"{more}' + bool(subtypes) * f", and as {_some(subtypes)}")
     if len(task.labels) > _MOST_SHOWN:
         lines.append(f"  and {len(task.labels) - _MOST_SHOWN:,} more classes")
-    if templates:
-        lines.append(f"  and, to suit your images, in {_some(templates)}")
     lines += [f"  groups by {kind}: {_some(list(values))}" for kind, values in task.attributes.items()]
-    if task.attributes:
+    if task.attributes and method != "templates":
         lines.append(f'  in scenes such as "{text.scenes.contexts[0].sentence(task.wording(task.labels[0]))}"')
-    return "\n".join(lines)
+    return ClassReading(dict(zip(task.labels, banks, strict=True)), "\n".join(lines))
 
 
 def _some(names: list[str], most: int = 6) -> str:
     return " | ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def cautions(evidence: Evidence, main: Head, images: Array | None) -> list[str]:
+def cautions(evidence: Evidence, fitted: Selection, images: Array | None) -> list[str]:
     """The signs that a head which no label has taught should not be trusted yet. Each says what to do."""
-    text = evidence.text
+    text, is_question = evidence.text, fitted.method == "templates" and evidence.text.prompts().subjects
+    # Plain zero-shot reads past a negation, so it is no second opinion on a question.
+    by_name, found = (None, []) if is_question else (plain(text), of_negations(text.task))
     if images is None or len(images) < _LEAST_IMAGES:
-        return of_negations(text.task) + of_wording(plain(text), main)
-    return of_negations(text.task) + of_images(plain(text), main, images, NegLabel().unfamiliar_share(evidence, images))
+        return found + (of_wording(by_name, fitted.head) if by_name and fitted.method != "templates" else [])
+    unfamiliar = 0 if is_question else NegLabel().unfamiliar_share(evidence, images)
+    return found + of_images(by_name or fitted.head, fitted.head, images, unfamiliar)
 
 
 def of_negations(task: Task) -> list[str]:

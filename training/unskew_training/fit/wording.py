@@ -79,7 +79,7 @@ def _warn_of_language(task: Task, tokenizer: Tokenizer) -> None:
         warn(f"The encoder reads English, and {listed(dict.fromkeys(unread), 4)} is not. {advice}.")
     elif _pieces("photograph", tokenizer) < _PIECES_OF_AN_UNKNOWN_WORD:
         unknown = [name for name in names if _pieces(name, tokenizer) >= _PIECES_OF_AN_UNKNOWN_WORD]
-        if unknown and 2 * len(unknown) >= len(names):
+        if unknown and 2 * len(unknown) > len(names):
             warn(f"The encoder reads English, and has no words for {listed(unknown, 4)}. {advice}.")
 
 

@@ -60,7 +60,12 @@ def word_phrases(word: str) -> list[str]:
 def templates(*, of_people: bool = False) -> dict[str, str]:
     """From a caption that describes a kind of picture to the template for classes in pictures of that kind."""
     bank = _read("templates")
-    return bank["people"] | ({} if of_people else bank["others"])
+    return ({} if of_people else bank["others"]) | bank["people"]
+
+
+def subjects() -> list[str]:
+    """Sentences that a clause such as "without a hat" can follow."""
+    return _read("templates")["subjects"]
 
 
 def nuisances(*, of_people: bool) -> Attributes:

@@ -50,7 +50,7 @@ class Pool:
         self.earlier = labels.sample if labels else Sample(self.embeddings[:0], [], "none")
         self.answered = np.concatenate([self.earlier.embeddings, labels.outsiders if labels else self.embeddings[:0]])
         self.unreadable = (*self.dataset.unreadable, *(labels.unreadable if labels else ()))
-        text = TaskText(self.task, self.embedder.sentences, self.embedder.scale, seed)
+        text = TaskText.on(self.embedder, self.task, seed)
         self._evidence = RECIPE.evidence(text, self.embeddings)
         self._start = self.bundle.main.head if self.bundle else RECIPE.fit(self._evidence).head
         self._pseudo_groups = pseudo_groups_of(self._evidence.divisions, self.embeddings)

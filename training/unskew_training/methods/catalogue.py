@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 # By module and class, so that `--help` can list them without importing any.
 _TEXT_METHODS = {
     "plain": "prompts:Plain",
+    "templates": "prompts:TemplateMixture",
     "scenes": "prompts:SceneMixture",
     "prism": "prism:Prism",
     "prism-mini": "projections:PrismMini",
@@ -26,7 +27,17 @@ def text_methods() -> dict[str, "Step"]:
 
 
 def default_method(text: "TaskText") -> str:
+    from unskew.prompts import negations
+
     task = text.task
     if text.keywords and not task.has_subtypes:
         return "prism-mini"
-    return "scenes" if task.has_subtypes or task.attributes else "plain"
+    # Scenes would read past a negation, unless subtypes stand in for it.
+    wordings = {task.wording(label): spec for label, spec in task.classes.items()}
+    is_bare_question = any(not wordings[name].subtypes for name in negations(list(wordings)))
+    return "scenes" if (task.has_subtypes or task.attributes) and not is_bare_question else names_method(text)
+
+
+def names_method(text: "TaskText") -> str:
+    """For the class names alone. A template of the task's own, or very many classes, leave each just one prompt."""
+    return "templates" if any(bank[1:] for bank in text.prompts().banks()) else "plain"

@@ -7,8 +7,7 @@ import numpy as np
 from unskew.errors import UnskewError
 from unskew.head import Head
 from unskew.support.arrays import unit
-from unskew.task import fill
-from unskew_training.methods.scenes import TaskText, best_templates
+from unskew_training.methods.scenes import TaskText
 from unskew_training.methods.steps import Evidence
 
 
@@ -21,22 +20,14 @@ class Plain:
 
 
 @dataclass(frozen=True)
-class TemplateSelection:
-    """Averages the task's template with the built-in ones that best describe the images, such as "a drawing"."""
-
-    # How many built-in templates join the task's own.
-    count: int = 3
-
-    def templates(self, evidence: Evidence) -> list[str]:
-        text = evidence.text
-        affordable = min(self.count, text.max_scenes // len(text.task.labels))
-        return [] if evidence.images is None else best_templates(text.embed, evidence.images)[:affordable]
+class TemplateMixture:
+    """The class names alone, in every built-in template, or as a yes/no question. `unskew.prompts` words them."""
 
     def fit(self, head: Head, evidence: Evidence) -> Head:
-        text, templates = evidence.text, self.templates(evidence)
-        names = list(map(text.task.wording, text.task.labels))
-        more = [text.embed([fill(template, name) for name in names]) for template in templates]
-        return replace(head, bank=unit(np.sum([head.bank, *more], axis=0))) if more else head
+        text = evidence.text
+        banks = (prompts := text.prompts(evidence.images)).banks()
+        vectors = text.embed([sentence for bank in banks for sentence in bank])
+        return prompts.head(head.labels, np.split(vectors, np.cumsum(list(map(len, banks)))[:-1]), text.scale)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from scipy.sparse.linalg import svds
 
+from unskew.offsets import separation
 from unskew.support.arrays import Array, unit
 from unskew_training import knowledge
 from unskew_training.methods.scenes import Embed, TaskText, show_people
@@ -75,14 +76,6 @@ def principal_components(rows: Array, count: int) -> tuple[Array, Array]:
     """Their directions, of shape (count, d), and the variance along each."""
     _, sizes, directions = svds(rows - rows.mean(axis=0), k=count, v0=np.linspace(1, 2, min(rows.shape)))
     return directions, sizes**2 / len(rows)
-
-
-def separation(values: Array, side: Array) -> float:
-    """The distance between the means of the two sides, in their pooled standard deviations."""
-    if min(side.sum(), (~side).sum()) < 2:
-        return 0.0
-    spread = np.sqrt((values[side].var() * side.sum() + values[~side].var() * (~side).sum()) / len(values))
-    return float((values[side].mean() - values[~side].mean()) / max(spread, 1e-9))
 
 
 def same_division(sides: Array, others: Array, correlation: float = 0.8) -> bool:

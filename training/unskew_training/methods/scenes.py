@@ -1,13 +1,17 @@
 """A task's sentences, embedded: its prompts, and its scenes, which put every class and subtype into every context."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
+from typing import Self
 
 import numpy as np
 
+from unskew.head import Head
+from unskew.output import SUBJECTS, TEMPLATES
+from unskew.prompts import LabelPrompts, negated, ranked_templates
+from unskew.runtime.embedding import Embedder
 from unskew.support.arrays import Array, unit
 from unskew.support.notices import notice
 from unskew.task import Task, fill
@@ -15,7 +19,6 @@ from unskew_training import knowledge
 from unskew_training.defaults import MAX_SCENES
 
 Embed = Callable[[Sequence[str]], Array]
-_NEGATION = re.compile(r"(not|non|no|without)[\s_-]+(?=\w)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,20 @@ class TaskText:
     seed: int = 0
     max_scenes: int = MAX_SCENES
     keywords: tuple[str, ...] = ()
+    # Whether the encoder can read a sentence whole.
+    fits: Callable[[str], bool] = bool
+
+    @classmethod
+    def on(
+        cls, embedder: Embedder, task: Task, seed: int = 0, max_scenes: int = MAX_SCENES, keywords: tuple[str, ...] = ()
+    ) -> Self:
+        return cls(task, embedder.sentences, embedder.scale, seed, max_scenes, keywords, embedder.fits)
+
+    def prompts(self, images: Array | None = None) -> LabelPrompts:
+        """The wording of the class names. Where not every template can be afforded, `images` say which go first."""
+        templates = list(knowledge.templates().values()) if images is None else best_templates(self.embed, images)
+        names = list(map(self.task.wording, self.task.labels))
+        return LabelPrompts.of(names, self.task.template, templates, knowledge.subjects(), self.fits, self.max_scenes)
 
     @cached_property
     def class_vectors(self) -> Array:
@@ -107,17 +124,22 @@ def choose_scenes(task: Task, cap: int) -> tuple[list[SceneContext], list[list[s
     return contexts, subjects
 
 
-def negated(name: str) -> str | None:
-    """What a class such as `not rusty` is the absence of. An encoder reads past the `not`."""
-    match = _NEGATION.match(name)
-    return name[match.end() :] if match else None
+def built_in_heads(embed: Embed, scale: float) -> dict[str, Head]:
+    """The text that does not depend on any label. A bundle keeps it, and words later labels by it."""
+    return {
+        TEMPLATES: _template_picker(embed, scale),
+        SUBJECTS: Head.from_banks(knowledge.subjects(), embed(knowledge.subjects()), scale),
+    }
 
 
 def best_templates(embed: Embed, images: Array) -> list[str]:
     """The built-in templates, first those for the kinds of picture that these images are most like."""
+    return ranked_templates(_template_picker(embed, 1.0), images)
+
+
+def _template_picker(embed: Embed, scale: float) -> Head:
     templates = knowledge.templates()
-    order = np.argsort(-(embed(list(templates)) @ unit(images).mean(axis=0)))
-    return [list(templates.values())[index] for index in order]
+    return Head.from_banks(list(templates.values()), embed(list(templates)), scale)
 
 
 def show_people(embed: Embed, images: Array) -> bool:

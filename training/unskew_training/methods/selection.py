@@ -161,13 +161,12 @@ class Selector:
         return max(better, key=lambda each: merit(each) + self.keyword_head_start * each.keywords, default=usual)
 
     def without_labels(
-        self, favoured: Selection, names: Sequence[Step], second_opinion: Sequence[Step], evidence: Evidence
+        self, favoured: Selection, names: Selection, second_opinion: Sequence[Step], evidence: Evidence
     ) -> Selection:
         """One wrong subtype that suits every image can take them all for its class. The `names` then do better."""
         if (pool := evidence.pool) is None:
             return favoured
-        by_name = run_steps(names, evidence)
-        answers = by_name.predict(pool)
+        answers = names.head.predict(pool)
         collapsed = self._collapsed(answers, favoured.head, pool)
         attributes = (each.sides(pool) for each in evidence.divisions if each.source == "task")
         if collapsed.any() and any(same_division(sides, collapsed[answers]) for sides in attributes):
@@ -176,10 +175,10 @@ class Selector:
         if not collapsed.any():
             return favoured
         warn(
-            f"With the task's subtypes and attributes, {listed(compress(by_name.labels, collapsed))} would lose most "
-            "of its images, so the fit keeps to the class names. Check the task, or insist with --method."
+            f"With the task's subtypes and attributes, {listed(compress(names.head.labels, collapsed))} would lose "
+            "most of its images, so the fit keeps to the class names. Check the task, or insist with --method."
         )
-        return Selection("plain", by_name)
+        return names
 
     def with_labels(
         self, favoured: Selection, rivals: Mapping[str, Head], probe: LinearProbe, evidence: Evidence

@@ -55,6 +55,7 @@ function showError(message) {
 }
 
 const attributeValues = () => Object.keys(Object.values(state.model.task.attributes)[0] ?? {});
+const isOpen = () => !state.model.classes.length;
 const historyKey = () => `unskew history ${state.model.id}`;
 
 async function start() {
@@ -70,7 +71,13 @@ async function start() {
   $("#model").textContent = `${model.task.name} · ${model.id} · ${model.device}, ${model.precision}`;
   $("#task").replaceChildren(...model.tasks.map((name) => new Option(name, name, false, name === model.task.name)));
   $("#task-choice").hidden = model.tasks.length < 2;
-  $("#classes").textContent = `The model chooses among ${firstFew(model.classes)}. It reads JPEG, PNG, WebP, HEIC, TIFF and more.`;
+  const choice = isOpen() ? "your labels" : firstFew(model.classes);
+  $("#classes").textContent = `The model chooses among ${choice}. It reads JPEG, PNG, WebP, HEIC, TIFF and more.`;
+  $("#labels-choice").hidden = !("text" in model.encoder.graphs);
+  $("#labels-help").textContent = isOpen()
+    ? "Type two or more, with commas between them. They hold for the photos that you drop next."
+    : "To try other labels on the photos that you drop next, type them with commas between. Those count for no group.";
+  for (const part of ["#accuracy", "#feedback-help", "#label-help"]) $(part).hidden = isOpen();
   const examples = attributeValues().length ? `: here, ${firstFew(attributeValues())}` : ", such as the background";
   $("#attribute-help").textContent = `The attribute is something in the photo that should not sway the answer${examples}.`;
   $("#cards").replaceChildren();
@@ -91,6 +98,11 @@ function keepHistory() {
 
 function take([...files]) {
   if (!files.length || $("main").hidden) return;
+  const labels = $("#labels").value.trim();
+  if (isOpen() && !labels) {
+    $("#labels").focus();
+    return showError("This model has no classes of its own. Type some labels, and then drop the photos.");
+  }
   showError(files.length > PHOTOS_KEPT ? `Only the first ${PHOTOS_KEPT} files were taken; use unskew score for more.` : "");
   const taken = files.slice(0, PHOTOS_KEPT).reverse().map((file) => [file, newCard(file.name)]).reverse();
   for (const details of document.querySelectorAll("#cards details")) details.open = false;
@@ -99,7 +111,7 @@ function take([...files]) {
     say($(".verdict", card), "Classifying…");
     // One at a time, since a worker takes only so many explanations at once.
     state.queue = state.queue
-      .then(() => classify(file, card))
+      .then(() => classify(file, card, labels))
       .catch((error) => say($(".verdict", card), `Not classified: ${error.message}`, true));
   }
 }
@@ -112,18 +124,21 @@ function newCard(name) {
   return card;
 }
 
-async function classify(file, card) {
+async function classify(file, card, labels) {
   const { id, url, size } = await call("ui/picture", file);
   const hasMaps = "heatmap" in state.model.encoder.graphs;
-  const hasPlain = hasMaps && "plain" in state.model.heads;
-  const main = await call(`v1/${hasMaps ? "explain" : "classify"}?id=${id}`, file);
-  const plain = hasPlain ? await call("v1/explain?plain=true", file) : null;
+  const hasPlain = hasMaps && (labels || "plain" in state.model.heads);
+  // The photo's id stands for the model's own question, and so for no other labels.
+  const asked = new URLSearchParams(labels ? { labels } : { id });
+  const main = await call(`v1/${hasMaps ? "explain" : "classify"}?${asked}`, file);
+  const plain = hasPlain ? await call(`v1/explain?${new URLSearchParams({ plain: true, ...(labels && { labels }) })}`, file) : null;
   const picture = element("img", { src: url });
   await picture.decode();
   showAnswer($(".main", card), "This model", main, picture, size);
   showAnswer($(".plain", card), "Plain zero-shot", plain, picture, size);
   $("details", card).hidden = false;
   $("details .note", card).hidden = !hasMaps;
+  if (labels) return showTrial(card, main, picture);
 
   // The same object for a photo that comes again, so that a save which is under way still reaches its history.
   const photo = state.photos.get(id) ?? { id, changes: [] };
@@ -134,6 +149,16 @@ async function classify(file, card) {
   fillCard(card, photo);
   keepHistory();
   await refresh();
+}
+
+// An answer for typed labels, which takes no feedback and is not kept.
+function showTrial(card, answer, picture) {
+  Object.assign($("img", card), { src: thumbnailOf(picture), hidden: false });
+  say($(".verdict", card), verdictOf(answer));
+  const best = Object.entries(answer.prompts ?? {}).sort(([a], [b]) => answer.scores[b] - answer.scores[a]);
+  const read = best.slice(0, SCORES_SHOWN).map(([, sentence]) => `“${sentence}”`).join(" against ");
+  Object.assign($(".prompts", card), { textContent: `The encoder read ${read}`, hidden: !read });
+  keepHistory();
 }
 
 function verdictOf({ label, scores, decision, candidates }) {
@@ -298,6 +323,7 @@ function heatLayer(heatmap) {
 }
 
 async function refreshGroups() {
+  if (isOpen()) return;
   let report;
   try {
     report = await call("v1/groups");

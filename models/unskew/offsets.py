@@ -7,8 +7,6 @@ from scipy.special import softmax
 
 from unskew.head import Head
 from unskew.support.arrays import Array
-from unskew_training.methods.pseudo_groups import separation
-from unskew_training.methods.steps import Evidence
 
 # Both iterations have settled by then.
 _BALANCING_STEPS, _MIDPOINT_STEPS = 40, 10
@@ -42,12 +40,8 @@ class ClassOffsets:
     # More would add time and no precision.
     most_images: int = 20_000
 
-    def fit(self, head: Head, evidence: Evidence) -> Head:
-        if evidence.pool is None:
-            return head
-        offsets = self.estimate(
-            head.logits(evidence.pool[:: 1 + len(evidence.pool) // self.most_images]), evidence.class_mix
-        )
+    def adapt(self, head: Head, pool: Array, mix: Array | None = None) -> Head:
+        offsets = self.estimate(head.logits(pool[:: 1 + len(pool) // self.most_images]), mix)
         return replace(head, offsets=(head.offsets + offsets).astype(np.float32))
 
     def estimate(self, logits: Array, mix: Array | None = None) -> Array:
@@ -97,6 +91,14 @@ class ClassOffsets:
             rows = np.flatnonzero((answers == own) | (answers == rival))
             gaps[own] = separation(logits[rows, own] - logits[rows, rival], answers[rows] == own)
         return np.interp(gaps, self.separations, (0, 1))
+
+
+def separation(values: Array, side: Array) -> float:
+    """The distance between the means of the two sides, in their pooled standard deviations."""
+    if min(side.sum(), (~side).sum()) < 2:
+        return 0.0
+    spread = np.sqrt((values[side].var() * side.sum() + values[~side].var() * (~side).sum()) / len(values))
+    return float((values[side].mean() - values[~side].mean()) / max(spread, 1e-9))
 
 
 def _balancing(logits: Array, mix: Array, softness: float) -> Array:
