@@ -45,8 +45,8 @@ OF_TEXT = {
 OF_OFFSETS = {
     "class offsets": replace(RECIPE, on_pool=()),
     "offsets: absent classes": offsets(presences=(-2, -1)),
-    "offsets: unequal clusters": offsets(imbalances=(2, 3)),
-    "offsets: shrinking where classes merge": offsets(unclear_strength=1),
+    "offsets: trusting far clusters": offsets(sure_separations=(98, 99)),
+    "offsets: shrinking the median": offsets(strength=1),
     "offsets: shrinking on small pools": offsets(half_weight=0),
 }
 OF_SUBTYPES = {"the check for class collapse": having("selector", collapse_share=0)}

@@ -29,11 +29,11 @@ MAX_LABELS = 1000
 MAX_SENTENCE_LENGTH = 5000
 # Each new sentence costs about a third of an image. This keeps the first request with new labels to seconds.
 MAX_SCENES = 128
-# For the same reason, an image is read in just the templates that suit it best. They carry most of a mixture's weight.
+# For the same reason, an image is read in just the first template and those that suit it best.
 TEMPLATES_AN_IMAGE = 3
 
 # A summary has no spread within its clusters, so classes always seem to stand clearly apart in it.
-_FROM_CENTRES = ClassOffsets(separations=(np.inf, np.inf))
+_FROM_CENTRES = ClassOffsets(separations=(np.inf, np.inf), sure_separations=(np.inf, np.inf))
 
 SEND_A_LIST = 'send a JSON list, such as ["cat", "dog"]'
 _QUOTED = re.compile("\"|'.*'$")
@@ -198,7 +198,8 @@ class NewLabels(LabelSet):
         if self._scenes or len(self._prompts.templates) <= TEMPLATES_AN_IMAGE:
             return self._scenes or self._prompts.banks()
         ranked = ranked_templates(self._heads[TEMPLATES], embedding[None] if self._varies else self._heads[POOL].bank)
-        return self._prompts.banks([each for each in ranked if each in self._prompts.templates][:TEMPLATES_AN_IMAGE])
+        first, *others = self._prompts.templates
+        return self._prompts.banks([first, *(each for each in ranked if each in others)][:TEMPLATES_AN_IMAGE])
 
     def _detector(self, head: Head) -> Head | None:
         """An open bundle's detector knows what its photos show. Whatever the labels name is no outsider either."""

@@ -18,21 +18,21 @@ class ClassOffsets:
 
     There are three estimates of each class's offset: the text's, which is none; the one that makes the classes equally
     common; and the one that puts each boundary midway between two clusters. Each fails on some pools, and seldom two in
-    the same direction, so the median is taken. Where the classes do not stand clearly apart, it is shrunk.
+    the same direction, so the median is taken, and shrunk. Only clusters that stand far apart are trusted outright.
 
     A pair of numbers is a ramp: what it describes counts not at all below the first, and in full above the second.
     """
 
     # In logits: how softly an image is shared among the classes while clusters are found.
     softness: float = 0.4
-    # The separation at which two clusters are clear. One normal cluster cut in two gives 2.65.
+    # The separation at which a class's cluster shows that it is in the pool. One normal cluster cut in two gives 2.65.
     separations: tuple[float, float] = (3.2, 4.2)
+    # The separation of all classes at which the boundaries go midway, whatever the other estimates say.
+    sure_separations: tuple[float, float] = (5.0, 6.0)
     # The share of an even share at which the text alone shows that a class is in the pool.
     presences: tuple[float, float] = (0.15, 0.6)
-    # The share of the pool that would have to change class, at which clear clusters overrule the even estimate.
-    imbalances: tuple[float, float] = (0.1, 0.2)
-    # The share of the correction that is made where the classes merge. Clear clusters get all of it.
-    unclear_strength: float = 0.7
+    # The share of the median that is taken. More gains on even pools what it loses on skewed ones.
+    strength: float = 0.55
     # With this many images a class, half of the correction is made.
     half_weight: float = 0.5
     # In logits for each unit of log share: how far towards a rare class a boundary may move from a known mix.
@@ -52,27 +52,26 @@ class ClassOffsets:
     def _for_unknown_mix(self, logits: Array) -> Array:
         count, classes = logits.shape
         even = np.full(classes, 1 / classes)
-        balanced, midway, clusters = self._estimates(logits, even)
+        balanced, midway = self._estimates(logits, even)
         # A class that the pool lacks must not be raised until it takes half of its neighbour's images.
         shares = np.bincount(logits.argmax(axis=1), minlength=classes) / count
-        presence = np.maximum(np.interp(shares * classes, self.presences, (0, 1)), self._clearness(logits + midway))
+        by_cluster = np.interp(_separations(logits + midway), self.separations, (0, 1))
+        presence = np.maximum(np.interp(shares * classes, self.presences, (0, 1)), by_cluster)
         if presence.min() < 1:
             likely = presence * even + (1 - presence) * (shares + 0.1 / count)
-            balanced, midway, clusters = self._estimates(logits, likely / likely.sum())
-        offsets, clearness = np.median([np.zeros(classes), balanced, midway], axis=0), self._clearness(logits + midway)
-        imbalance = np.interp(np.abs(clusters - even).sum() / 2, self.imbalances, (0, 1))
-        offsets += clearness.min() * imbalance * (midway - offsets)
-        strength = self.unclear_strength + (1 - self.unclear_strength) * clearness.min()
-        return strength * offsets * count / (count + self.half_weight * classes)
+            balanced, midway = self._estimates(logits, likely / likely.sum())
+        offsets = self.strength * np.median([np.zeros(classes), balanced, midway], axis=0)
+        offsets += np.interp(_separations(logits + midway).min(), self.sure_separations, (0, 1)) * (midway - offsets)
+        return offsets * count / (count + self.half_weight * classes)
 
-    def _estimates(self, logits: Array, mix: Array) -> tuple[Array, Array, Array]:
-        """The offsets that give this mix, those that lie midway between the clusters, and the clusters' shares."""
+    def _estimates(self, logits: Array, mix: Array) -> tuple[Array, Array]:
+        """The offsets that give this mix, and those that lie midway between the clusters."""
         balanced = midway = _balancing(logits, mix, softness=1.0)
         shares = np.ones(len(mix))
         for _ in range(_MIDPOINT_STEPS):
             members = softmax((logits + midway) / self.softness + np.log(shares + 0.01), axis=1)
             midway, shares = _midway(logits, members), members.mean(axis=0)
-        return balanced, midway, shares
+        return balanced, midway
 
     def _for_known_mix(self, logits: Array, mix: Array, without_it: Array) -> Array:
         """Matching the shares favours the common classes, which the worst group pays for, so their prior may go."""
@@ -82,15 +81,16 @@ class ClassOffsets:
         # Nothing can be learned of a class that is known to be absent.
         return np.where(mix > 0, offsets - offsets[mix > 0].mean(), 0)
 
-    def _clearness(self, logits: Array) -> Array:
-        """From 0 to 1 for each class: how clearly its images stand apart from those of its closest rival."""
-        rivals, answers = np.argpartition(logits, -2, axis=1)[:, -2:].T
-        gaps = np.zeros(logits.shape[1])
-        for own in np.unique(answers):
-            rival = np.bincount(rivals[answers == own]).argmax()
-            rows = np.flatnonzero((answers == own) | (answers == rival))
-            gaps[own] = separation(logits[rows, own] - logits[rows, rival], answers[rows] == own)
-        return np.interp(gaps, self.separations, (0, 1))
+
+def _separations(logits: Array) -> Array:
+    """For each class, how far its images stand apart from those of its closest rival."""
+    rivals, answers = np.argpartition(logits, -2, axis=1)[:, -2:].T
+    gaps = np.zeros(logits.shape[1])
+    for own in np.unique(answers):
+        rival = np.bincount(rivals[answers == own]).argmax()
+        rows = np.flatnonzero((answers == own) | (answers == rival))
+        gaps[own] = separation(logits[rows, own] - logits[rows, rival], answers[rows] == own)
+    return gaps
 
 
 def separation(values: Array, side: Array) -> float:

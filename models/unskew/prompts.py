@@ -134,11 +134,13 @@ class LabelPrompts:
 
     def _of_a_question(self) -> list[list[str]]:
         denied, banks = negations(self.names), []
+        # The subjects alone would lose a user's own template, the differences among several labels, and a negation
+        # that is a name after all, as "no entry" is among road signs.
+        also_as_written = self.template != DEFAULT_TEMPLATE or len(self.names) > 2
         for name, clause in zip(self.names, self._clauses(), strict=True):
-            own = [_about(subject, clause) for subject in self.subjects]
-            # Beside several labels, a negation may be a name after all, as "no entry" is among road signs.
-            as_written = [_filled(self.template, name)] * (name not in denied or len(self.names) > 2)
-            banks.append([*own, *as_written, *self.subjects * (name in denied)])
+            bank = [_about(subject, clause) for subject in self.subjects]
+            bank += [_filled(self.template, name)] if also_as_written else []
+            banks.append([*bank, *self.subjects] if name in denied else bank)
         return banks
 
     def _clauses(self) -> list[str]:

@@ -135,7 +135,9 @@ REQUESTS = {
 
 # The pages whose examples are run, with the classes that those speak of.
 PROGRAMS = {
-    "README.md": {"language": "python", "classes": ["dog", "cat"]},
+    **{
+        page: {"language": "python", "classes": ["helmet", "no helmet"]} for page in ("README.md", "docs/any-labels.md")
+    },
     "docs/walkthrough.md": {"language": "sh", "classes": ["dog", "cat"]},
     **{
         f"docs/{page}.md": {"language": "python", "classes": ["glass", "metal"]}

@@ -24,7 +24,7 @@ def test_a_label_is_read_in_every_template():
 
 def test_a_question_is_asked_of_each_subject_and_the_subject_alone_counts_for_the_no():
     assert banks("hat", "no hat") == [
-        ["a person with hat.", "a wall with hat.", "a photo of a hat."],
+        ["a person with hat.", "a wall with hat."],
         ["a person without hat.", "a wall without hat.", "a person.", "a wall."],
     ]
 

@@ -19,7 +19,7 @@ from unskew.support.parallel import chunks, cpu_count, ordered_map
 # Raise it with any change to what the decoder or the resize gives, so that cached results go stale.
 _PIXELS_VERSION = "4"
 # Few enough that a short list still spreads over the cores.
-_SENTENCES_A_RUN = 16
+_SENTENCES_A_RUN = 4
 
 # From a batch of pixels to their raw embeddings.
 Embed = Callable[[list[Array]], Array]

@@ -12,7 +12,7 @@ from unskew.predictor import Predictor
 from unskew.prompts import ranked_templates
 from unskew.runtime.encoders import Encoder, TextEncoder
 from unskew.support.arrays import unit
-from unskew.task import Task
+from unskew.task import DEFAULT_TEMPLATE, Task
 from unskew_service.inference.sentences import SentenceCache
 from unskew_training.export.bundle_writer import write_bundle
 
@@ -65,7 +65,7 @@ def test_a_projection_applies_to_other_labels(guarded, projecting_bundle):
     assert (reply["head"], reply["validated"]) == ("projection", False)
     predictor = Predictor(Bundle.open(projecting_bundle))
     image = predictor.image_encoder.embed([predictor.preprocessing.load(PHOTO)])
-    best = ranked_templates(predictor.bundle.head("templates"), image)[:3]
+    best = list(dict.fromkeys([DEFAULT_TEMPLATE, *ranked_templates(predictor.bundle.head("templates"), image)]))[:3]
     prompts = {label: [each.replace("{class}", label) for each in best] for label in ("cat", "circle")}
     assert reply["scores"] == expected_scores(projecting_bundle, prompts, project=True)
 

@@ -24,7 +24,8 @@ def test_an_open_bundle_reads_each_image_in_the_templates_that_suit_it_best(open
     classifier = library.Classifier.load(open_bundle)
     embedder = predictor_of(classifier).embedder
     image, templates = unit(embedder.images([PHOTO], 1))[0], knowledge.templates()
-    best = np.array(list(templates.values()))[np.argsort(-embedder.sentences(list(templates)) @ image)[:3]]
+    order = np.argsort(-embedder.sentences(list(templates)[1:]) @ image)
+    best = np.array(list(templates.values()))[[0, *(1 + order[:2])]]
     banks = [[each.replace("{class}", name) for each in best] for name in ("sea lion", "ox")]
     logits = [logsumexp(embedder.scale * embedder.sentences(bank) @ image) for bank in banks]
     (answer,) = classifier.classify(PHOTO, labels=["sea_lion", "ox"])
@@ -65,7 +66,7 @@ def test_a_tasks_bundle_answers_some_of_its_classes_and_other_labels(tiny_bundle
     respelled = classifier.classify(PHOTO, labels=["Square", "circle"])[0].scores
     assert respelled == {"Square": whole["square_tile"], "circle": whole["circle"]}
     assert classifier.explain(PHOTO, labels=["ox", "yak"]).prompts["ox"].startswith("a photo of a ox on ")
-    assert classifier.explain(PHOTO, labels=["hat", "no hat"]).prompts["hat"].endswith(("with hat.", "of a hat."))
+    assert classifier.explain(PHOTO, labels=["hat", "no hat"]).prompts["hat"].endswith("with hat.")
 
 
 @pytest.mark.parametrize(
