@@ -10,10 +10,10 @@ import numpy as np
 
 from unskew.bundle import Bundle
 from unskew.errors import ArgumentError, LabelError, listed, quoted
-from unskew.head import Head
 from unskew.offsets import ClassOffsets
+from unskew.out_of_distribution import with_labels
 from unskew.output import MAIN, OOD_DETECTOR, PLAIN, POOL, SUBJECTS, TEMPLATES, DecisionRule, Output, Prediction
-from unskew.prompts import LabelPrompts, far_concepts, ood_head, ranked_templates
+from unskew.prompts import LabelPrompts, ranked_templates
 from unskew.runtime.class_names import check_prompts, lacks_words, refuse_ids
 from unskew.runtime.tokenizer import SentenceTokenizer
 from unskew.support.arrays import Array
@@ -161,12 +161,7 @@ class NewLabels(LabelSet):
         is_a_mixture = MAIN in heads and heads[MAIN].sizes.max() > 1 and not self._prompts.subjects
         self._scenes = _scenes(names, task, template) if is_a_mixture else None
 
-        plain_prompts = LabelPrompts(tuple(names), template or task.template).banks()
-        for label, bank in zip(labels, self._scenes or plain_prompts, strict=True):
-            if not all(map(tokenizer.fits, bank)):
-                raise tokenizer.too_long(f"the label {quoted(label)}")
-        checked = {label: bank[0] for label, bank in zip(labels, self._scenes or plain_prompts, strict=True)}
-        check_prompts(checked, tokenizer, "send them as English words")
+        _check(labels, self._scenes or LabelPrompts(tuple(names), template or task.template).banks(), tokenizer)
         is_projected = any(matrix is not None for matrix in self._projection)
         is_mixed = self._prompts.subjects or self._prompts.templates[1:]
         self.name = "scenes" if self._scenes else "projection" if is_projected else "templates" if is_mixed else PLAIN
@@ -182,9 +177,11 @@ class NewLabels(LabelSet):
         banks, labels, vectors = self._banks(embedding), list(self.spellings), {**self._known, **vectors}
         stacked = [np.stack([vectors[each] for each in bank]) for bank in banks]
         head = self._prompts.head(labels, stacked, self._scale).projected(*self._projection)
-        if POOL in self._heads:
-            head = _FROM_CENTRES.adapt(head, self._heads[POOL].bank)
-        reading = Reading(Output(head, DecisionRule(self._detector(head))), banks)
+        detector = None
+        if pool := self._heads.get(POOL):
+            head, stored = _FROM_CENTRES.adapt(head, pool.bank), self._heads.get(OOD_DETECTOR)
+            detector = stored and with_labels(stored, head.bank)
+        reading = Reading(Output(head, DecisionRule(detector)), banks)
         if not self._varies:
             self._fixed = reading
         return reading
@@ -201,14 +198,6 @@ class NewLabels(LabelSet):
         first, *others = self._prompts.templates
         return self._prompts.banks([first, *(each for each in ranked if each in others)][:TEMPLATES_AN_IMAGE])
 
-    def _detector(self, head: Head) -> Head | None:
-        """An open bundle's detector knows what its photos show. Whatever the labels name is no outsider either."""
-        if POOL not in self._heads or (stored := self._heads.get(OOD_DETECTOR)) is None:
-            return None
-        own, concepts = np.split(stored.bank, stored.starts[1:])
-        threshold = np.diff(ood_head(own, concepts, stored.scale).offsets - stored.offsets)[0]
-        return ood_head(np.concatenate([own, head.bank]), far_concepts(concepts, head.bank), stored.scale, threshold)
-
 
 def bundle_classes(bundle: Bundle, labels: Sequence[str] | None, *, plain: bool = False) -> BundleClasses | None:
     """None if any label is not one of the bundle's classes. With no labels, it is all of those."""
@@ -220,6 +209,14 @@ def bundle_classes(bundle: Bundle, labels: Sequence[str] | None, *, plain: bool 
     if twins := first_twins(labels, (lambda label: lookup[fold(label)]) if all(class_ids) else fold):
         raise LabelError(f"{quoted(twins[0])} and {quoted(twins[1])} are the same label; keep one")
     return BundleClasses(bundle, labels, class_ids, plain=plain) if all(class_ids) else None
+
+
+def _check(labels: Sequence[str], banks: Banks, tokenizer: SentenceTokenizer) -> None:
+    for label, bank in zip(labels, banks, strict=True):
+        if not all(map(tokenizer.fits, bank)):
+            raise tokenizer.too_long(f"the label {quoted(label)}")
+    prompts = {label: bank[0] for label, bank in zip(labels, banks, strict=True)}
+    check_prompts(prompts, tokenizer, "send them as English words")
 
 
 def _in_words(labels: Sequence[str], task: Task, template: str) -> list[str]:

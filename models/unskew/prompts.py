@@ -15,7 +15,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from unskew.head import Head
-from unskew.output import OOD_LABELS
 from unskew.support.arrays import Array
 from unskew.task import DEFAULT_TEMPLATE
 
@@ -23,21 +22,19 @@ from unskew.task import DEFAULT_TEMPLATE
 MAX_SENTENCES = 1000
 # In logits. Above 1, several subjects that agree on a question outweigh one that suits the image by luck.
 QUESTION_SOFTNESS = 1.5
-# The share of the built-in concepts, those nearest to some labels, that may well be in the labels' own images.
-NEAR_SHARE = 0.3
-# A few names miss much of what their classes look like, so they count as so many sentences at least.
-_LEAST_OWN = 16
 # Among more labels than this, one such as "no entry" is a name, unless it negates another of them.
 _MOST_BESIDE_A_LONE_NEGATION = 5
 
-_OF_A_THING = r"no|with no|has no|without|w/o|missing|lacks|lacking|absence of"
+_OF_A_THING = r"no|with no|has no|without|w/o"
 _OF_A_STATE = r"not|is not|non"
 _LEADING = re.compile(rf"(?:(?P<thing>{_OF_A_THING})|{_OF_A_STATE})[\s_-]+(?P<absent>\w.*)", re.IGNORECASE)
 # These are negations only beside the label that they negate: "nomask" and "hatless", but not "notebook" or "wireless".
-_JOINED = [
+# Nor is "missing screw" one among other faults: there it is what must be seen.
+_BESIDE_THEIR_YES = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
         r"(?P<thing>no|without)(?P<absent>\w{3,})",
+        r"(?P<thing>missing|lacks|lacking|absence of) (?P<absent>\w.*)",
         r"(?P<thing>)no[tn](?P<absent>\w{3,})",
         r"(?P<absent>.*?\w)[\s-]*(?P<thing>free|less|absent|missing|not present)",
     )
@@ -66,7 +63,7 @@ def negations(names: Sequence[str]) -> dict[str, Negation]:
     is_question = len(names) == 2 or (len(leading) == 1 and len(names) <= _MOST_BESIDE_A_LONE_NEGATION)
     found: dict[str, Negation] = {}
     for name in names:
-        for match in filter(None, [leading.get(name), *(each.fullmatch(name) for each in _JOINED)]):
+        for match in filter(None, [leading.get(name), *(each.fullmatch(name) for each in _BESIDE_THEIR_YES)]):
             if _stem(match["absent"]) in affirmed or (is_question and name in leading):
                 found.setdefault(name, Negation(match["absent"], bool(match["thing"])))
     return found
@@ -115,8 +112,8 @@ class LabelPrompts:
         if not self.templates:
             return [[_filled(self.template, name)] for name in self.names]
         return [
-            [_filled(template, reading) for template in templates or self.templates for reading in self._readings(name)]
-            for name in self.names
+            [_filled(template, reading) for template in templates or self.templates for reading in readings]
+            for readings in map(self._readings, self.names)
         ]
 
     def head(self, labels: Sequence[str], banks: Sequence[Array], scale: float) -> Head:
@@ -161,18 +158,6 @@ class LabelPrompts:
 def ranked_templates(picker: Head, images: Array) -> list[str]:
     """First those that suit the images best. `picker` has a class for each template: the kind of picture it is for."""
     return [picker.labels[index] for index in np.argsort(-picker.logits(images).mean(axis=0), kind="stable")]
-
-
-def far_concepts(concepts: Array, own: Array) -> Array:
-    """The vectors of the concepts, less those that lie nearest to the labels' `own`."""
-    return concepts[np.argsort((concepts @ own.T).max(axis=1))[: round((1 - NEAR_SHARE) * len(concepts))]]
-
-
-def ood_head(own: Array, others: Array, scale: float, threshold: float = 0.0) -> Head:
-    """It takes an image for an outsider if all the `others` together beat all of `own` by `threshold` logits."""
-    head = Head.from_banks(OOD_LABELS, [own, others], scale)
-    # A head compares its banks' means; this makes it compare their sums.
-    return replace(head, offsets=(np.log(np.maximum(head.sizes, [_LEAST_OWN, 1])) - [0, threshold]).astype(np.float32))
 
 
 def _filled(template: str, name: str) -> str:

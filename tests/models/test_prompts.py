@@ -63,6 +63,7 @@ def test_the_yes_keeps_its_own_words(yes, no, clause):
         ["notebook", "nose"],
         ["wireless", "cable"],
         ["north", "south"],
+        ["complete", "missing screw"],
         ["no entry", "no parking", "stop"],
         ["no entry", "stop", "yield", "roundabout", "crossing", "school"],
     ],

@@ -7,7 +7,7 @@ import numpy as np
 
 from unskew.head import Head
 from unskew.labels import TEMPLATES_AN_IMAGE
-from unskew.prompts import far_concepts, ood_head
+from unskew.out_of_distribution import far_concepts, ood_head
 from unskew.support.arrays import Array, unit
 from unskew.task import DEFAULT_TEMPLATE, fill
 from unskew_training import knowledge

@@ -19,7 +19,7 @@ from unskew.support.arrays import Array
 from unskew.support.notices import notice, progress, warn
 from unskew_training.methods.groups import MIN_SEPARATE_SIZE, deal_folds, numbered
 from unskew_training.methods.linear_probe import LinearProbe, ProbeProblem
-from unskew_training.methods.pseudo_groups import clearest, pseudo_groups_of, same_division
+from unskew_training.methods.pseudo_groups import clearest, pseudo_groups_of
 from unskew_training.methods.residual import Regularisation, fit_correction, is_large
 from unskew_training.methods.steps import Evidence, Step, run_steps
 
@@ -125,7 +125,8 @@ class _Candidate:
 class Selector:
     """The favoured steps stand, unless the evidence clearly speaks for others."""
 
-    # A class has collapsed if it keeps less than this share of the pool's images that its name alone gets.
+    # A class has collapsed if it keeps less than this share of the pool's images that its name alone gets,
+    # while a second opinion takes no more than this share away.
     collapse_share: float = 0.35
     # That is judged only for a class that gets so many images, and half of an even share.
     collapse_images: int = 10
@@ -167,11 +168,10 @@ class Selector:
         if (pool := evidence.pool) is None:
             return favoured
         answers = names.head.predict(pool)
-        collapsed = self._collapsed(answers, favoured.head, pool)
-        attributes = (each.sides(pool) for each in evidence.divisions if each.source == "task")
-        if collapsed.any() and any(same_division(sides, collapsed[answers]) for sides in attributes):
-            # The names gave these images their class for their context, so the loss may be the very correction.
-            collapsed &= ~self._collapsed(answers, run_steps(second_opinion, evidence), pool)
+        collapsed = self._keeps_under(self.collapse_share, answers, favoured.head, pool)
+        if collapsed.any():
+            # The names may have given these images their class for their context. The loss is then the very correction.
+            collapsed &= ~self._keeps_under(1 - self.collapse_share, answers, run_steps(second_opinion, evidence), pool)
         if not collapsed.any():
             return favoured
         warn(
@@ -238,10 +238,10 @@ class Selector:
 
         return min(filter(leads, range(1, len(scores))), key=lambda index: scores[index].loss, default=0)
 
-    def _collapsed(self, answers: Array, head: Head, pool: Array) -> Array:
+    def _keeps_under(self, share: float, answers: Array, head: Head, pool: Array) -> Array:
         before, after = (np.bincount(each, minlength=len(head.labels)) for each in (answers, head.predict(pool)))
         is_judged = before >= max(self.collapse_images, len(pool) / len(before) / 2)
-        return is_judged & (after < self.collapse_share * before)
+        return is_judged & (after < share * before)
 
 
 def _has_every_group(sample: Sample, evidence: Evidence) -> bool:
