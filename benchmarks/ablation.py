@@ -39,8 +39,8 @@ def offsets(**fields):
 OF_NAMES = {"the template mixture": replace(RECIPE, methods={**RECIPE.methods, "templates": RECIPE.methods["plain"]})}
 OF_TEXT = {
     "the scene mixture": replace(RECIPE, methods={**RECIPE.methods, "scenes": RECIPE.methods["plain"]}),
-    "scenes: the names' weight": scenes(name_weight=0),
-    "scenes: bare names": scenes(bare_names=False),
+    "scenes: the names' half": scenes(least_agreement=2),
+    "scenes: the test of the names": scenes(least_agreement=0),
 }
 OF_OFFSETS = {
     "class offsets": replace(RECIPE, on_pool=()),
@@ -57,7 +57,6 @@ OF_LABELS = {
     "probe: whitening": having("probe", whitening=0),
     "the start with no text": having("selector", least_without_text=10**9),
 }
-OF_NAMED_ATTRIBUTES = {"probe: erasing directions": having("probe", erase=False)}
 FROM_THE_POOL = {"probe: logit adjustment": having("probe", adjust=False)}
 FROM_ELSEWHERE = {"probe: group weights": having("probe", balance=False), "probe: margins": having("probe", margin=0)}
 # By the wording, what else is given, and the kinds of pool: the parts that can matter.
@@ -67,7 +66,7 @@ SETTINGS = {
     ("names", "a pool", ("even", "skewed", "incomplete")): OF_NAMES | OF_OFFSETS,
     ("written", "a pool", ("even", "skewed")): OF_OFFSETS | OF_SUBTYPES,
     ("names", "a pool and labels", ("even", "skewed")): OF_LABELS | FROM_THE_POOL,
-    ("written", "a pool and labels", ("skewed",)): OF_NAMED_ATTRIBUTES | FROM_THE_POOL,
+    ("written", "a pool and labels", ("skewed",)): FROM_THE_POOL,
     ("names", "labels alone", ("skewed",)): OF_LABELS | FROM_ELSEWHERE,
 }
 

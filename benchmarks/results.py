@@ -28,7 +28,6 @@ GIVEN = {
     "ridge+random": "random labels alone, in a ridge probe",
     "names+random": "class names and random labels",
     "names+suggested": "class names and suggested labels",
-    "names+suggested at once": "the same, suggested in one go",
     "draft+suggested": "an unedited draft and suggested labels",
 }
 LABELLED = [rung for rung in GIVEN if "random" in rung or "suggested" in rung]

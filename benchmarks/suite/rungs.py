@@ -16,7 +16,7 @@ from unskew.support.arrays import unit
 ROUND = 10
 WITHOUT_IMAGES = ("plain", "names", "request", "written", "draft")
 WITH_IMAGES = ("names+pool", "request+pool", "names+pool+mix", "written+pool", "draft+pool")
-WITH_LABELS = ("ridge+random", "names+random", "names+suggested", "names+suggested at once", "draft+suggested")
+WITH_LABELS = ("ridge+random", "names+random", "names+suggested", "draft+suggested")
 
 
 class RidgeProbe:
@@ -69,19 +69,18 @@ class Ladder:
             options["class_mix"] = dict.fromkeys(benchmark.bare.labels, 0) | Counter(label for label, _ in pool.groups)
         elif given == "random":
             options["labelled"] = benchmark.table(at_random(pool, labels, seed), labelled=True)
-        elif given.startswith("suggested"):
-            step = labels if given.endswith("at once") else ROUND
-            options["labelled"] = self._suggested(benchmark, task, pool, seed, labels, step)
+        elif given == "suggested":
+            options["labelled"] = self._suggested(benchmark, task, pool, seed, labels)
         return bundle_of(unskew.fit(task, encoder=self._encoder, precision="int8", slim=True, **options)).main.head
 
     def _requests(self, benchmark, images):
         opened = unskew.fit(unlabelled=images, encoder=self._encoder, precision="int8", slim=True)
         return Requests(opened, benchmark.bare.labels, self._embedder)
 
-    def _suggested(self, benchmark, task, pool, seed, labels, step):
+    def _suggested(self, benchmark, task, pool, seed, labels):
         rows, labelled = [], None
-        for _ in range(labels // step):
-            options = {"count": step, "labelled": labelled, "encoder": self._encoder, "seed": seed}
+        for _ in range(labels // ROUND):
+            options = {"count": ROUND, "labelled": labelled, "encoder": self._encoder, "seed": seed}
             rows += unskew.suggest(task, benchmark.table(pool), **options).rows
             labelled = benchmark.table(pool.subset(np.array(rows)), labelled=True)
         return labelled

@@ -44,6 +44,6 @@ def test_a_subtype_that_suits_every_image_does_not_drown_the_other_class(caplog)
     insisted, chosen = (
         RECIPE.fit(RECIPE.evidence(text_of(task), pool.embeddings), method) for method in ("scenes", "auto")
     )
-    assert insisted.head.predict(pool.embeddings)[200:].mean() < 0.35
+    assert insisted.head.predict(pool.embeddings)[200:].mean() < 0.5
     assert chosen.head.predict(pool.embeddings)[200:].mean() > 0.9
     assert "'box' would lose most of its images" in caplog.text

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import orth
 from scipy.special import log_softmax, softmax
 
 from unskew.evaluation.samples import Sample
@@ -26,16 +25,6 @@ SAME_PICTURE = 0.998
 _ROUNDS, _ROUNDS_IF_LARGE, _STEPS = 8, 3, 10
 # More of the pool would add time and no precision.
 _MOST_IMAGES = 5000
-
-
-@dataclass(frozen=True, eq=False)
-class _Shortcut:
-    """A division that labels must not teach. `sides` divides `images`, and `labelled_sides` the labelled ones."""
-
-    images: Array
-    sides: Array
-    labelled_sides: Array
-    is_erased: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,11 +65,10 @@ class LinearProbe:
     """A linear layer on top of a head, shrunk towards that head.
 
     Where one class is mostly indoors and another mostly outdoors, such a layer learns the place, and cross-validation
-    cannot see it. So the images' principal components are damped in what the layer sees, and the direction of an
-    attribute that the task or the data names is erased. If the labels come from the pool, how common each class is in
-    each pseudo-group is estimated there, given to the fit as known, and left out of the head: logit adjustment (Menon
-    et al., 2021). Other labels are weighted to balance their groups, and a small group must be right by a wider margin
-    (Cao et al., 2019).
+    cannot see it. So the images' principal components are damped in what the layer sees. If the labels come from the
+    pool, how common each class is in each pseudo-group is estimated there, given to the fit as known, and left out of
+    the head: logit adjustment (Menon et al., 2021). Other labels are weighted to balance their groups, and a small
+    group must be right by a wider margin (Cao et al., 2019).
     """
 
     # The layer's weight decay, or the name of what alone may change.
@@ -89,9 +77,8 @@ class LinearProbe:
     whitening: float = 0.02
     # In logits, how far off the head's offsets are likely to be: once a pool has corrected them, and from text alone.
     offset_priors: tuple[float, float] = (0.7, 3.0)
-    # Whether to adjust logits, to erase directions, and to weight labels that are not from the pool.
+    # Whether to adjust logits, and to weight labels that are not from the pool.
     adjust: bool = True
-    erase: bool = True
     balance: bool = True
     # A group of n labels must be right by margin / sqrt(n + margin_damping) logits.
     margin: float = 12.0
@@ -100,10 +87,6 @@ class LinearProbe:
     # images lie on their class's rarer side, or if its sides lie so many deviations apart.
     least_exceptions: int = 2
     plain_separation: float = 8.0
-    # With so many of those exceptions, they count as much as the two sides' means in finding the direction to erase.
-    exceptions_for_half: int = 30
-    # An attribute with more values than this is more like an id, and is not erased.
-    most_values: int = 12
 
     def fit(self, head: Head, evidence: Evidence) -> Head:
         return head if evidence.labelled is None else self.problem(head, evidence).head(self.regularisation)
@@ -113,50 +96,28 @@ class LinearProbe:
         assert sample is not None
         images = sample.embeddings if evidence.images is None else evidence.images
         targets = sample.targets(head.labels)
-        given = self._given_shortcuts(sample)
-        shortcuts = given or self._found_shortcuts(evidence, sample, images, targets)
-        directions = [
-            self._direction(each, head, sample, targets) for each in shortcuts if each.is_erased and self.erase
-        ]
-        residual = Residual(head, images, orth(np.transpose(directions)) if directions else None, self.whitening)
+        residual = Residual(head, images, self.whitening)
         logits, features = residual.inputs(sample.embeddings)
         offset_prior = self.offset_priors[evidence.pool is None]
         problem = ProbeProblem(residual, logits, features, targets, np.ones(len(targets)), 0 * logits, offset_prior)
         if evidence.pool is not None and _is_drawn_from(evidence.pool, sample, targets):
             log_priors = self._log_priors(problem, evidence, evidence.pool[:: 1 + len(evidence.pool) // _MOST_IMAGES])
             return replace(problem, log_priors=self.adjust * log_priors)
-        cells = [2 * targets + each.labelled_sides for each in shortcuts]
+        given = _given_shortcuts(sample)
+        cells = [2 * targets + sides for sides in given or self._found_shortcuts(evidence, sample, targets)]
         weights = balancing_weights(sample.group_ids()) if given else _balanced(targets, cells if self.balance else [])
         margins = self._margins(cells)[:, None] * np.eye(len(head.labels))[targets] if cells else 0 * logits
         return replace(problem, weights=weights, log_priors=-margins)
 
-    def _given_shortcuts(self, sample: Sample) -> list[_Shortcut]:
-        attributes = np.array([attribute or "" for _, attribute in sample.groups])
-        values: list[str] = np.unique(attributes).tolist() if sample.attribute_source == "data" else []
-        # The last value follows from the others.
+    def _found_shortcuts(self, evidence: Evidence, sample: Sample, targets: Array) -> list[Array]:
+        """The divisions that labels must not teach, each as the labelled images' sides."""
         return [
-            _Shortcut(sample.embeddings, attributes == each, attributes == each, len(values) <= self.most_values)
-            for each in values[:-1]
-        ]
-
-    def _found_shortcuts(self, evidence: Evidence, sample: Sample, images: Array, targets: Array) -> list[_Shortcut]:
-        return [
-            _Shortcut(images, each.sides(images), each.sides(sample.embeddings), each.source == "task")
+            each.sides(sample.embeddings)
             for each in evidence.divisions
             if each.source == "task"
             or each.separation > self.plain_separation
             or _exceptions(targets, each.sides(sample.embeddings)) >= self.least_exceptions
         ]
-
-    def _direction(self, shortcut: _Shortcut, head: Head, sample: Sample, targets: Array) -> Array:
-        """The sides' means differ by the classes too, so with few exceptions the text alone tells those apart."""
-        features = head.project(shortcut.images)
-        between = features[shortcut.sides].mean(axis=0) - features[~shortcut.sides].mean(axis=0)
-        usual = np.bincount(targets, shortcut.labelled_sides) / np.maximum(np.bincount(targets), 1)
-        unusual = shortcut.labelled_sides - usual[targets]
-        within = unusual @ head.project(sample.embeddings) / max(float(unusual @ unusual), 1e-9)
-        exceptions = _exceptions(targets, shortcut.labelled_sides)
-        return between + (within - between) * exceptions / (exceptions + self.exceptions_for_half)
 
     def _margins(self, cells: list[Array]) -> Array:
         """A small group is learned by heart, and new images of it then fall short, unless it had to win by more."""
@@ -183,6 +144,12 @@ class LinearProbe:
             # swing ever wider, until one class takes every image; shrinking ones settle.
             log_priors = log_priors + (estimate - log_priors) / (done + 1)
         return log_priors[labelled]
+
+
+def _given_shortcuts(sample: Sample) -> list[Array]:
+    """Who has each of the data's own attribute values. The last follows from the others."""
+    attributes = np.array([attribute or "" for _, attribute in sample.groups])
+    return [attributes == each for each in np.unique(attributes)[:-1]] if sample.attribute_source == "data" else []
 
 
 def _is_drawn_from(pool: Array, sample: Sample, targets: Array) -> bool:

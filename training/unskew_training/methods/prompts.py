@@ -6,7 +6,8 @@ import numpy as np
 
 from unskew.errors import UnskewError
 from unskew.head import Head
-from unskew.support.arrays import unit
+from unskew.support.arrays import Array, unit
+from unskew.task import DEFAULT_TEMPLATE
 from unskew_training.methods.scenes import TaskText
 from unskew_training.methods.steps import Evidence
 
@@ -34,29 +35,32 @@ class TemplateMixture:
 class SceneMixture:
     """Every scene is a vector in its class's bank, so an image meets each class in its own context.
 
-    Where the class names are good guides themselves, they keep most of the weight, so that a few wrong subtypes do
-    little harm. It is close kin to CHiLS (Novack et al., 2023) and PerceptionCLIP (An et al., 2024).
+    Where the class names are good guides themselves, their own sentences make up half of each bank, so that an image
+    which no subtype suits still finds its class. It is close kin to CHiLS (Novack et al., 2023) and PerceptionCLIP (An
+    et al., 2024).
     """
 
-    # The weight that the class names get at most.
-    name_weight: float = 0.7
-    # They get it by degrees, as the share of the scenes that they classify rightly goes from the first to the second.
-    agreements: tuple[float, float] = (0.8, 0.88)
-    # Whether each name also counts without its template, which can be wrong too.
-    bare_names: bool = True
+    # The share of the scenes that the names must sort rightly to join. Below it, they have the bias that scenes remove.
+    least_agreement: float = 0.75
 
     def fit(self, head: Head, evidence: Evidence) -> Head:
         text = evidence.text
         if not (text.task.attributes or text.task.has_subtypes):
             raise UnskewError("scenes needs attributes or subtypes")
         banks = [vectors.reshape(-1, vectors.shape[-1]) for vectors in text.scenes.vectors]
-        agreement = np.mean([np.mean(head.predict(bank) == index) for index, bank in enumerate(banks)])
-        weight, names = float(np.interp(agreement, self.agreements, (0, self.name_weight))), head.bank
-        # A `name` may be written to complete the template, and then means little alone.
-        if self.bare_names and not any(spec.name for spec in text.task.classes.values()):
-            names = unit(names + text.embed(list(map(text.task.wording, text.task.labels))))
-        mixture = Head.from_banks(head.labels, banks, head.scale)
-        return replace(mixture, temperature=1 / (1 - weight)).plus(weight * head.scale * names)
+        # A `name` may be written to complete the task's template, and then reads badly in any other.
+        if not any(spec.name for spec in text.task.classes.values()):
+            text = replace(text, task=text.task.model_copy(update={"template": DEFAULT_TEMPLATE}))
+        names = TemplateMixture().fit(head, replace(evidence, text=text))
+        if np.mean([np.mean(names.predict(bank) == index) for index, bank in enumerate(banks)]) >= self.least_agreement:
+            banks = list(map(_half_and_half, banks, np.split(names.bank, names.starts[1:])))
+        return Head.from_banks(head.labels, banks, head.scale)
+
+
+def _half_and_half(one: Array, other: Array) -> Array:
+    """A bank weighs its vectors equally, so the smaller part is repeated."""
+    smaller, larger = sorted((one, other), key=len)
+    return np.concatenate([np.tile(smaller, (round(len(larger) / len(smaller)), 1)), larger])
 
 
 @dataclass(frozen=True)

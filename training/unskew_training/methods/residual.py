@@ -36,14 +36,14 @@ class Correction:
 
 
 class Residual:
-    """Its features are the start's projected embeddings, centred and scaled, less the directions in `erased`.
+    """Its features are the start's projected embeddings, centred and scaled.
 
     With `whitening`, a principal component that has that share of the variance has it halved, and larger ones more.
     """
 
-    def __init__(self, start: Head, embeddings: Array, erased: Array | None = None, whitening: float = 0.0) -> None:
+    def __init__(self, start: Head, embeddings: Array, whitening: float = 0.0) -> None:
         projected = start.project(embeddings)
-        self._start, self._centre, self._erased = start, projected.mean(axis=0), erased
+        self._start, self._centre = start, projected.mean(axis=0)
         total, count = float(projected.var(axis=0).sum()), min(_MOST_COMPONENTS, min(projected.shape) - 1)
         self._components, self._shrinkage = projected[:0], np.zeros(0)
         if whitening and total and count:
@@ -56,17 +56,14 @@ class Residual:
     def inputs(self, embeddings: Array) -> tuple[Array, Array]:
         """The start's logits, and the features."""
         logits, centred = self._start.logits(embeddings), self._start.project(embeddings) - self._centre
-        features = self._whitened(self._without_erased(centred)).astype(centred.dtype)
+        features = self._whitened(centred).astype(centred.dtype)
         return logits - logits.mean(axis=1, keepdims=True), features
 
     def head(self, logit_scale: float, weight: Array, offsets: Array) -> Head:
         """The same function as a head."""
-        start, weight = self._start, self._without_erased(self._whitened(weight))
+        start, weight = self._start, self._whitened(weight)
         scaled = replace(start, temperature=start.temperature / logit_scale, offsets=logit_scale * start.offsets)
         return scaled.plus(weight, offsets - weight @ self._centre)
-
-    def _without_erased(self, vectors: Array) -> Array:
-        return vectors if self._erased is None else vectors - vectors @ self._erased @ self._erased.T
 
     def _whitened(self, vectors: Array) -> Array:
         return (vectors - (vectors @ self._components.T * self._shrinkage) @ self._components) / self._spread

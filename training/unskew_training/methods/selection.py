@@ -126,8 +126,9 @@ class Selector:
     """The favoured steps stand, unless the evidence clearly speaks for others."""
 
     # A class has collapsed if it keeps less than this share of the pool's images that its name alone gets,
-    # while a second opinion takes no more than this share away.
-    collapse_share: float = 0.35
+    collapse_share: float = 0.5
+    # while it keeps this share under a second opinion.
+    confirming_share: float = 0.65
     # That is judged only for a class that gets so many images, and half of an even share.
     collapse_images: int = 10
     # With a few dozen images a group the best accuracy is mostly luck, so a rival must lead by so many standard errors.
@@ -171,7 +172,7 @@ class Selector:
         collapsed = self._keeps_under(self.collapse_share, answers, favoured.head, pool)
         if collapsed.any():
             # The names may have given these images their class for their context. The loss is then the very correction.
-            collapsed &= ~self._keeps_under(1 - self.collapse_share, answers, run_steps(second_opinion, evidence), pool)
+            collapsed &= ~self._keeps_under(self.confirming_share, answers, run_steps(second_opinion, evidence), pool)
         if not collapsed.any():
             return favoured
         warn(
