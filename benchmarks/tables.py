@@ -19,7 +19,8 @@ def machine():
     info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     name = re.search(r"model name\s*: (.*)", info)
     features = dict.fromkeys(word for flag, word in _FEATURES.items() if flag in info.split())
-    return f"{cpu_count()} cores of {name[1] if name else 'an unknown CPU'}, with {', '.join(features) or 'no VNNI'}"
+    cores = f"{cpu_count()} core{'s' * (cpu_count() > 1)}"
+    return f"{cores} of {name[1] if name else 'an unknown CPU'}, with {', '.join(features) or 'no VNNI'}"
 
 
 def read_rows(file):

@@ -73,14 +73,15 @@ class NegLabel:
 
 
 def _own_vectors(evidence: Evidence) -> Array:
-    """Only the templates that suit the images, since all of them together would describe any picture."""
+    """A class is its mean over the templates that suit the images. All of them together would describe any picture."""
     text = evidence.text
     scenes = text.scenes.vectors if text.task.has_subtypes or text.task.attributes else []
     templates = [] if evidence.images is None else best_templates(text.embed, evidence.images)[:TEMPLATES_AN_IMAGE]
     names = list(map(text.task.wording, text.task.labels))
-    prompts = [fill(template, name) for template in templates[: text.max_scenes // len(names)] for name in names]
-    suited = [text.embed(readable)] if (readable := list(filter(text.fits, prompts))) else []
-    return np.concatenate([text.class_vectors, *suited, *(each.reshape(-1, each.shape[-1]) for each in scenes)])
+    prompts = [[fill(template, name) for name in names] for template in templates[: text.max_scenes // len(names)]]
+    suited = [text.embed(each) for each in prompts if all(map(text.fits, each))]
+    means = unit(np.sum([text.class_vectors, *suited], axis=0))
+    return np.concatenate([means, *(each.reshape(-1, each.shape[-1]) for each in scenes)])
 
 
 def _prompts(embed: Embed, concepts: list[str]) -> Array:
