@@ -44,7 +44,7 @@ def test_any_file_that_is_cut_short_or_missing_is_named(bundle):
     ("edit", "cause"),
     [
         (lambda text: text.replace('"square_tile"', '"tile"'), "changed since the bundle was written"),
-        (lambda text: text.replace('"format_version": 2', '"format_version": 99'), "newer than this release"),
+        (lambda text: text.replace('"format_version": 3', '"format_version": 99'), "newer than this release"),
         (lambda text: text.replace('"hashes"', '"other"'), "damaged: hashes"),
         (lambda text: "[]", "not a bundle's manifest"),
     ],

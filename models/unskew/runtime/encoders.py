@@ -23,7 +23,7 @@ from unskew.runtime.tokenizer import SentenceTokenizer, TokenizerSettings
 from unskew.support.arrays import Array, unit
 from unskew.support.cache import cache_folder
 from unskew.support.files import staged
-from unskew.support.parallel import chunks, cpu_count
+from unskew.support.parallel import chunks, cpu_count, ordered_map
 
 TOKENIZER_FILE = "tokenizer.json"
 GRAPH_FILE = "graph.onnx"
@@ -271,9 +271,13 @@ class TextEncoder:
         """Unit vectors of shape (sentences, d). The graph is loaded at the first call."""
         with self._loading:
             session = self._session
-        # int8 takes its scales from the whole input, so each sentence runs alone.
-        batches = chunks(self.tokenizer(sentences), 1 if self.int8_file else GPU_BATCH_SIZES[-1])
-        return unit(np.concatenate([session.run(["embedding"], {"tokens": np.stack(each)})[0] for each in batches]))
+
+        def run(tokens: list[Array]) -> Array:
+            return session.run(["embedding"], {"tokens": np.stack(tokens)})[0]
+
+        # int8 takes its scales from the whole input, so each sentence runs alone, and is quickest on a core of its own.
+        size, callers = (1, self._threads) if self.int8_file else (GPU_BATCH_SIZES[-1], 1)
+        return unit(np.concatenate(list(ordered_map(run, chunks(self.tokenizer(sentences), size), callers))))
 
     @cached_property
     def _session(self) -> Graph:
@@ -281,6 +285,6 @@ class TextEncoder:
             with suppress(NoCudaError):
                 return gpu_graph(self._file, self._gpu, np.zeros(self._settings.length, np.int64))
         if self.int8_file:
-            return default_runtime().cpu_graph(self.int8_file, self._threads)
+            return default_runtime().cpu_graph(self.int8_file, 1)
         # The weights are stored in fp16. Widening each as it is used, not all at loading, halves the memory.
         return default_runtime().cpu_graph(self._file, self._threads, fold_constants=False)

@@ -91,11 +91,18 @@ def test_slow_uploads_take_no_place_in_the_queue(guarded):
 
 
 def test_large_uploads_that_fill_the_memory_leave_room_for_an_ordinary_photo(server):
-    with held(server, 4, length=80 * MIB) as uploads:
-        for upload in uploads:
-            upload.send(bytes(64 * MIB))
-        server.wait_for(lambda: server.client.post("/v1/classify", content=bytes(MIB + 1)).status_code == 429)
-        assert server.client.post("/v1/classify", content=PHOTO).is_success
+    def photo_beside_a_full_memory():
+        """None if the probe came before an upload's last bytes were read, and so took their room."""
+        with held(server, 4, length=80 * MIB) as uploads:
+            for upload in uploads:
+                upload.send(bytes(64 * MIB))
+            # A slow request with no body, during which the rest of the uploads is read.
+            server.client.get("/metrics")
+            if server.client.post("/v1/classify", content=bytes(MIB + 1)).status_code == 429:
+                return server.client.post("/v1/classify", content=PHOTO).status_code
+        return None
+
+    assert server.wait_for(photo_beside_a_full_memory) == 200
 
 
 def test_large_bodies_share_a_bounded_memory(server):
