@@ -35,7 +35,7 @@ def requests(count):
         encoded = base64.b64encode(image).decode()
         good = [
             *[("/v1/classify", {"data": image})] * 5,
-            ("/v1/classify", {"data": image, "params": {"labels": f"a{number},b{number}"}}),
+            ("/v1/classify", {"data": image, "params": {"labels": f"kind {number},sort {number}"}}),
             ("/v1/explain", {"data": image}),
             ("/", {"json": {"inputs": encoded, "parameters": {"candidate_labels": ["circle", "square"]}}}),
             ("/v1/embeddings", {"json": {"model": "raw", "input": f"sentence {number}"}}),
