@@ -71,6 +71,10 @@ class Bundle:
         """Whether it has no classes, and answers only for labels that come with an image."""
         return not self.task.classes
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return () if self.is_open else self.main.labels
+
     @cached_property
     def class_ids(self) -> dict[str, str]:
         return self.task.label_lookup()

@@ -58,7 +58,7 @@ class Classifier:
     @property
     def classes(self) -> tuple[str, ...]:
         """The class ids, in the task's order. An open bundle has none."""
-        return () if self._bundle.is_open else self._bundle.main.labels
+        return self._bundle.labels
 
     @property
     def model(self) -> str:

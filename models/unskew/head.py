@@ -50,13 +50,18 @@ class Head:
 
     def restricted(self, labels: Sequence[str]) -> Self:
         """To some of its classes, in this order."""
-        kept, banks = [self.labels.index(label) for label in labels], np.split(self.bank, self.starts[1:])
+        kept, banks = [self.labels.index(label) for label in labels], self.banks
         bank = np.concatenate([banks[index] for index in kept])
         return replace(self, labels=tuple(labels), bank=bank, sizes=self.sizes[kept], offsets=self.offsets[kept])
 
     @cached_property
     def starts(self) -> Array:
         return np.cumsum(self.sizes) - self.sizes
+
+    @property
+    def banks(self) -> list[Array]:
+        """Each class's vectors, as `from_banks` takes them."""
+        return np.split(self.bank, self.starts[1:])
 
     def project(self, embeddings: Array) -> Array:
         """normalise(A x) for raw embeddings of shape (n, d)."""

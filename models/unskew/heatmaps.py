@@ -164,7 +164,7 @@ def explain_image(
         pixels, picture = predictor.preprocessing.load(content), decode(content, OVERLAY_SIDE)
     except ImageError as error:
         raise ImageError(f"{image_name(image)}: {error}") from error
-    explainer, label = Explainer(predictor), target and chosen.find(target, predictor.bundle.task)
+    explainer, label = Explainer(predictor), target and chosen.find(target, predictor.bundle)
     features, embedding = explainer.look(pixels)
     reading = chosen.read(embedding, predictor.embedder.sentences)
     found = explainer.attribute(features, embedding, reading.output.head, label)

@@ -115,10 +115,10 @@ class LabelSet:
         candidates = tuple(self.spellings[label] for label in prediction.candidates)
         return Prediction(self.spellings[prediction.label], scores, prediction.decision, candidates)
 
-    def find(self, name: str, task: Task) -> str:
+    def find(self, name: str, bundle: Bundle) -> str:
         """The head's label that a caller means by `name`."""
         as_sent = {fold(spelling): label for label, spelling in self.spellings.items()}
-        label = as_sent.get(fold(name)) or task.label_lookup().get(fold(name))
+        label = as_sent.get(fold(name)) or bundle.class_ids.get(fold(name))
         if label is None or label not in self.spellings:
             raise LabelError(f"unknown class {quoted(name)}; the classes are {listed(self.spellings.values())}")
         return label
@@ -153,7 +153,7 @@ class NewLabels(LabelSet):
         self.spellings = {label: label for label in labels}
         self._scale, task = bundle.manifest.encoder.logit_scale, bundle.task
         heads = self._heads = {} if plain else bundle.heads
-        names = _in_words(labels, task, template or task.template)
+        names = _in_words(labels, bundle, template or task.template)
         templates, subjects = (heads[name].labels if name in heads else () for name in (TEMPLATES, SUBJECTS))
         self._prompts = LabelPrompts.of(names, template or task.template, templates, subjects, tokenizer.fits)
         self._known = dict(zip(heads[SUBJECTS].labels, heads[SUBJECTS].bank, strict=True)) if SUBJECTS in heads else {}
@@ -219,9 +219,9 @@ def _check(labels: Sequence[str], banks: Banks, tokenizer: SentenceTokenizer) ->
     check_prompts(prompts, tokenizer, "send them as English words")
 
 
-def _in_words(labels: Sequence[str], task: Task, template: str) -> list[str]:
+def _in_words(labels: Sequence[str], bundle: Bundle, template: str) -> list[str]:
     """One of the bundle's own ids has the words that its task gives it."""
-    lookup = task.label_lookup()
+    task, lookup = bundle.task, bundle.class_ids
     own = [lookup.get(fold(label)) if is_id(label) else None for label in labels]
     names = [task.subject_as_written(each) if each else label for label, each in zip(labels, own, strict=True)]
     ids = [name for name in names if lacks_words(name, template)]

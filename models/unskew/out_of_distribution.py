@@ -28,6 +28,6 @@ def ood_head(own: Array, others: Array, scale: float, threshold: float = 0.0) ->
 
 def with_labels(detector: Head, vectors: Array) -> Head:
     """An open bundle's detector knows what its photos show. Whatever these labels name is no outsider either."""
-    own, concepts = np.split(detector.bank, detector.starts[1:])
+    own, concepts = detector.banks
     threshold = np.diff(ood_head(own, concepts, detector.scale).offsets - detector.offsets)[0]
     return ood_head(np.concatenate([own, vectors]), far_concepts(concepts, vectors), detector.scale, threshold)

@@ -62,7 +62,7 @@ class Predictor:
             _check_probe(bundle, encoder)
             return encoder
 
-        self.bundle, self.labels = bundle, () if bundle.is_open else bundle.main.labels
+        self.bundle, self.labels = bundle, bundle.labels
         self.image_encoder = load()
         self.cascade: Cascade = Cascade.of(bundle, self.image_encoder, load)
         self.preprocessing = self.image_encoder.preprocessing

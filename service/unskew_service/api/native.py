@@ -96,7 +96,7 @@ def native_routes(context: ServiceContext) -> APIRouter:
         asked = validated(ExplainRequest, await read_fields(request, "image"))
         task = context.task(asked.task)
         chosen = await task.labels.choose(asked.labels, plain=asked.plain)
-        target = chosen.find(asked.target, task.bundle.task) if asked.target else None
+        target = chosen.find(asked.target, task.bundle) if asked.target else None
         paint = _prefers_png(request.headers.get("accept", ""))
         async with context.fetcher.content(asked.image) as image:
             read = partial(task.labels.read, chosen)

@@ -36,7 +36,7 @@ class ModelInfo:
     def of(cls, bundle: Bundle, infer_attribute: bool | None = None) -> Self:
         """`infer_attribute` is the user's setting. Without one, what may describe a person is not stored."""
         task = bundle.task
-        wordings = {label: task.wording(label) for label in (() if bundle.is_open else bundle.main.labels)}
+        wordings = {label: task.wording(label) for label in bundle.labels}
         attributes, bound = list(task.attributes.get(task.kind() or "", {})), bundle.manifest.error_bound
         stored_bound = bound.model_dump(mode="json") if bound else None
         stores_inferred = describes_surroundings(task) if infer_attribute is None else infer_attribute

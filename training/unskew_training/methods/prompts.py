@@ -53,7 +53,7 @@ class SceneMixture:
             text = replace(text, task=text.task.model_copy(update={"template": DEFAULT_TEMPLATE}))
         names = TemplateMixture().fit(head, replace(evidence, text=text))
         if np.mean([np.mean(names.predict(bank) == index) for index, bank in enumerate(banks)]) >= self.least_agreement:
-            banks = list(map(_half_and_half, banks, np.split(names.bank, names.starts[1:])))
+            banks = list(map(_half_and_half, banks, names.banks))
         return Head.from_banks(head.labels, banks, head.scale)
 
 
